@@ -160,8 +160,9 @@ bool configure(IBuilderConfig& config, BuildRequest const& request) {
         config.setFlag(BuilderFlag::kGPU_FALLBACK);
     }
 #if !IS_RTX
-    // TF32 is on by default, and is not the FP32 that was asked for. TensorRT for RTX ignores the flag.
-    if (!request.fp16) config.clearFlag(BuilderFlag::kTF32);
+    // TF32 is on by default, and is not the FP32 that was asked for. Beside FP16, its kernels would only be more to time.
+    // TensorRT for RTX ignores the flag.
+    config.clearFlag(BuilderFlag::kTF32);
 #endif
 #if !AT_LEAST(10, 0)
     // An engine that may use these libraries loads them at every start, which takes seconds.
