@@ -67,8 +67,10 @@ impl ModelInstance {
         batched: Option<BatchRunner>,
         input: InputSpec,
         signature: Signature,
-        decoder: Decoder,
+        mut decoder: Decoder,
     ) -> Self {
+        // Every detection counts a reference to its label, and instances would contend for shared counts.
+        decoder.labels = decoder.labels.iter().map(|label| Arc::from(&**label)).collect();
         let max_frames = batched.as_ref().map_or(1, |batched| batched.max_frames);
         Self {
             single,
@@ -143,14 +145,14 @@ impl ModelInstance {
         let began = Instant::now();
         let decoder = &self.decoder;
         let form = decoder.mask_form;
-        let min_score = decoder.lowest_min_score(thresholds);
         let wants_cells = self.keeps_coverage || form != MaskForm::Area;
         self.placements.clear();
         self.placements.extend(frames.iter().map(|frame| Placement::new(frame, &self.input)));
         self.queries.clear();
+        let min_score = decoder.lowest_min_score(thresholds);
         self.queries.extend(self.placements.iter().map(|placement| match &decoder.head {
             Head::Map(map) => mask::map_query(map, placement, min_score, wants_cells),
-            _ => OutputQuery { min_score, ..OutputQuery::default() },
+            _ => decoder.table_query(placement, min_score, thresholds.iou),
         }));
         let runner = match &mut self.batched {
             Some(batched) if frames.len() > 1 => &mut batched.runner,

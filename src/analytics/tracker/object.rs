@@ -280,7 +280,7 @@ impl TrackedObject {
         let coasts = self.hidden_s <= COAST_S && self.hits >= HITS_TO_SETTLE && self.strength >= 0.5;
         self.track.detection = None;
         self.track.expected = self.filter.rect();
-        self.track.is_behind_another = observations.covered_share(self.track.expected, None) >= BEHIND_SHARE;
+        self.track.is_behind_another = observations.covers(self.track.expected, BEHIND_SHARE, None);
         self.track.estimate = coasts.then(|| self.filter.rect());
     }
 

@@ -71,7 +71,7 @@ impl Observations {
         if !self.colours.is_empty() || !self.embeddings.is_empty() {
             for at in 0..self.all.len() {
                 let Observation { index, rect, .. } = self.all[at];
-                self.all[at].is_clear = self.covered_share(rect, Some(index)) < MAX_CLEAR_OVERLAP;
+                self.all[at].is_clear = !self.covers(rect, MAX_CLEAR_OVERLAP, Some(index));
             }
         }
     }
@@ -82,11 +82,11 @@ impl Observations {
         (colours.is_some() || embedding.is_some()).then_some(Appearance { colours, embedding })
     }
 
-    /// The largest share of `rect` that lies in the box of one nearby detection, other than the one at `except`.
-    pub fn covered_share(&self, rect: Rect, except: Option<usize>) -> f32 {
+    /// Whether this share of `rect` lies in the box of one nearby detection, other than the one at `except`.
+    pub fn covers(&self, rect: Rect, share: f32, except: Option<usize>) -> bool {
         let Measurement { x, y, .. } = rect.into();
-        let near = self.within(Rect::around(x, y, 3.0 * rect.width, 3.0 * rect.height));
-        near.filter(|(_, it)| Some(it.index) != except).map(|(_, it)| rect.share_inside(it.rect)).fold(0.0, f32::max)
+        let mut near = self.within(Rect::around(x, y, 3.0 * rect.width, 3.0 * rect.height));
+        near.any(|(_, it)| Some(it.index) != except && rect.share_inside(it.rect) >= share)
     }
 
     /// The observations whose centre is in `region`, with their indices in `all`.

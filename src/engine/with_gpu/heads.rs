@@ -139,7 +139,7 @@ fn every_head_gives_what_the_cpu_gives_and_a_prepared_tensor_runs_unchanged() {
                 let grid = if let Head::Map(map) = head { map.size } else { SIZE };
                 let wants_cells = random.u32(..2);
                 let window = any_window(grid, &mut random);
-                let queries = [OutputQuery { min_score: random.f32() * 0.3, wants_cells, window }; 3];
+                let queries = [OutputQuery { min_score: random.f32() * 0.3, iou: 0.0, wants_cells, window }; 3];
                 let mut readouts = vec![Readout::default(); 3];
                 executor.run(&frames, &queries, &mut readouts).unwrap();
                 let tensor = executor.input_tensor();

@@ -4,6 +4,7 @@ mod faults;
 mod heads;
 mod prebuilt;
 mod staging;
+mod thinning;
 
 use crate::engine::Network;
 use crate::engine::load::LoadedModel;

@@ -60,7 +60,7 @@ impl Preset {
         let Detector { mut tables, mut form, extras, score_power } = self.find_tables(input, outputs, hints)?;
         tables.iter_mut().for_each(|table| table.scoring = self.overrides.scoring.unwrap_or(table.scoring));
         let table = tables[0];
-        let head = if tables.len() == 1 { Head::Table(table) } else { Head::Levels(tables) };
+        let mut head = if tables.len() == 1 { Head::Table(table) } else { Head::Levels(tables) };
         let rows = head.rows();
         match (form.rows(input), &mut form) {
             (Some(cells), BoxForm::Grid(Grid { strides, .. })) if cells != rows => {
@@ -79,6 +79,9 @@ impl Preset {
         let is_agnostic = self.overrides.is_agnostic;
         let score_power = self.overrides.score_power.unwrap_or(score_power);
         let objects = Objects { form, input, extras, score_power, suppresses: !is_final || is_agnostic, is_agnostic };
+        if let Head::Table(table @ ScoreTable { box_bins: 0, .. }) = &mut head {
+            table.thinning = objects.thinning();
+        }
         let classes = (!has_ids).then_some(table.classes);
         // TensorFlow numbers its classes from 1.
         let background = table.background.or((self.family == Family::TensorFlow && has_ids).then_some(0));

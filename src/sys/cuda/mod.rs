@@ -1,6 +1,7 @@
 //! The CUDA driver, loaded at run time. Only calls that CUDA 10.2 has are used.
 
 mod completion;
+pub(super) mod graph;
 pub mod memory;
 pub mod stream;
 pub(super) mod wait_estimate;

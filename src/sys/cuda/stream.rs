@@ -1,12 +1,12 @@
-//! CUDA streams, and the graphs that are recorded from them.
+//! CUDA streams, and the ways to wait for them.
 
 use super::completion::{Waiter, enqueue_and_wait};
+use super::graph::{Graph, Recording};
 use super::wait_estimate::{POLL_TIME, WaitEstimate, Waking};
 use super::{CAPTURE_LOCK, Gpu, Handle, check};
 use crate::sys::process::exit_now;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use cudarc::driver::sys::{self as cu, CUevent_flags, CUresult, CUstream_flags, CUstreamCaptureMode};
-use std::ffi::c_char;
 use std::ptr;
 use std::time::Instant;
 
@@ -19,8 +19,6 @@ pub(in crate::sys) struct Stream {
     blocking_event: Handle<cu::CUevent_st>,
     spin_event: Handle<cu::CUevent_st>,
 }
-
-pub(in crate::sys) struct Graph(Handle<cu::CUgraphExec_st>);
 
 impl Stream {
     /// A greater `priority` goes first. The driver clamps it to the levels that the GPU has.
@@ -86,26 +84,21 @@ impl Stream {
     /// Records what `enqueue` puts on this stream, without running it.
     pub fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
         let _exclusive = CAPTURE_LOCK.write();
-        let mut recording = ptr::null_mut();
+        let mut recording = Recording::default();
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream is alive.
         check(unsafe { cu::cuStreamBeginCapture_v2(self.raw(), mode) }, "begin a graph")?;
         let enqueued = enqueue();
         // SAFETY: the capture began on this thread, and the call writes one handle.
-        let ended = check(unsafe { cu::cuStreamEndCapture(self.raw(), &mut recording) }, "record a graph");
-        let graph = enqueued.and(ended).and_then(|()| instantiate(recording));
-        if !recording.is_null() {
-            // SAFETY: the executable graph does not refer to its recording.
-            unsafe { cu::cuGraphDestroy(recording) };
-        }
-        graph
+        let ended = check(unsafe { cu::cuStreamEndCapture(self.raw(), &mut recording.0) }, "record a graph");
+        enqueued.and(ended).and_then(|()| recording.instantiate())
     }
 
     /// # Safety
     /// All that the graph's kernels read and write must stay valid until the stream finishes.
     pub unsafe fn replay(&self, graph: &Graph) -> Result<()> {
         // SAFETY: both handles are alive, and the caller guarantees the memory.
-        check(unsafe { cu::cuGraphLaunch(graph.0.0, self.raw()) }, "launch a graph")
+        check(unsafe { cu::cuGraphLaunch(graph.raw(), self.raw()) }, "launch a graph")
     }
 }
 
@@ -178,19 +171,6 @@ fn wait_for(event: &Handle<cu::CUevent_st>) -> Result<()> {
     check(unsafe { cu::cuEventSynchronize(event.0) }, "finish work")
 }
 
-/// Uses the unversioned `cuGraphInstantiate`, which every driver still has and which is the only one in CUDA 10.2.
-fn instantiate(recording: cu::CUgraph) -> Result<Graph> {
-    type Instantiate =
-        unsafe extern "C" fn(*mut cu::CUgraphExec, cu::CUgraph, *mut cu::CUgraphNode, *mut c_char, usize) -> CUresult;
-    let mut graph = ptr::null_mut();
-    // SAFETY: that is the symbol's signature in cuda.h, and its node and log arguments may be null.
-    unsafe {
-        let call = cu::culib().get::<Instantiate>(c"cuGraphInstantiate").context("this CUDA has no graphs")?;
-        check(call(&mut graph, recording, ptr::null_mut(), ptr::null_mut(), 0), "prepare a graph")?;
-    }
-    Ok(Graph(Handle(graph)))
-}
-
 impl Drop for Stream {
     fn drop(&mut self) {
         if self.gpu.bind().is_ok() {
@@ -201,12 +181,5 @@ impl Drop for Stream {
                 cu::cuStreamDestroy_v2(self.raw());
             }
         }
-    }
-}
-
-impl Drop for Graph {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours, and is not used again.
-        unsafe { cu::cuGraphExecDestroy(self.0.0) };
     }
 }

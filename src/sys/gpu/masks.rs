@@ -1,8 +1,9 @@
 //! Computes objects' masks on the GPU, after non-maximum suppression has chosen the objects.
 
 use crate::sys::cuda::Gpu;
+use crate::sys::cuda::graph::Graph;
 use crate::sys::cuda::memory::MappedMemory;
-use crate::sys::cuda::stream::{Graph, Stream};
+use crate::sys::cuda::stream::Stream;
 use crate::sys::cuda::wait_estimate::WaitEstimate;
 use crate::sys::kernels::{Kernels, OutputTensors, Prototypes, argument};
 use crate::types::postprocess::head;

@@ -16,6 +16,8 @@ pub(super) struct Postprocessor {
     batch: u32,
     timestamps: MappedMemory,
     buffers: HeadBuffers,
+    /// Set only for a batch. For one picture, the launch would take longer than it saves.
+    thinning: Option<kernels::Thinning>,
 }
 
 /// The kernel's arguments and buffers for each kind of head. Each buffer has a part for each picture.
@@ -53,7 +55,10 @@ impl Postprocessor {
             }
         };
         let timestamps = MappedMemory::new(gpu, size_of::<Timestamps>())?;
-        Ok(Self { kernels: Kernels::get(gpu)?, batch: batch.try_into()?, timestamps, buffers })
+        let rows = head.rows().try_into()?;
+        let thinning = head.tables().first().and_then(|table| table.thinning).filter(|_| batch > 1);
+        let thinning = thinning.map(|thinning| kernels::Thinning::new(rows, thinning));
+        Ok(Self { kernels: Kernels::get(gpu)?, batch: batch.try_into()?, timestamps, buffers, thinning })
     }
 
     /// Whether the kernel would stay within the outputs.
@@ -79,6 +84,9 @@ impl Postprocessor {
                     tables.iter().try_for_each(|table| {
                         let arguments = [argument(table), run_states, timestamps, candidates, extras];
                         kernels.filter.launch(stream, (table.blocks(), batch), &arguments)
+                    })?;
+                    self.thinning.iter().try_for_each(|thinning| {
+                        kernels.thin.launch(stream, (1, batch), &[argument(thinning), run_states, candidates])
                     })
                 }
                 HeadBuffers::Map { map, tallies, counts, cells } => {
@@ -128,7 +136,8 @@ impl Postprocessor {
                         readout.candidates.clear();
                         readout.candidates.extend(slots.take_while(|slot| slot.number != 0).map(std::mem::take));
                         let extras = picture_part::<f32>(extras, picture, rows * extras_len);
-                        extras[..readout.candidates.len() * extras_len].clone_into(&mut readout.values);
+                        let numbered = readout.candidates.iter().map(|it| it.number as usize).max().unwrap_or(0);
+                        extras[..numbered * extras_len].clone_into(&mut readout.values);
                     }
                     HeadBuffers::Map { map, counts, cells, .. } => {
                         picture_part::<u32>(counts, picture, map.classes as usize + 1).clone_into(&mut readout.counts);

@@ -17,6 +17,8 @@ use anyhow::{Result, ensure};
 /// It must be even, because half of the blocks only pad. This many keep the bus full. With a block for each row, the
 /// kernel is no faster and other engines are slower.
 const PREPARE_BLOCKS: u32 = 80;
+/// A large batch has only about this many in all, because each block first waits for its descriptor to cross the bus.
+const BATCH_BLOCKS: u32 = 1024;
 /// The smoothing kernels need more blocks, because each has fewer reads in flight.
 const SMOOTH_BLOCKS: u32 = 256;
 
@@ -117,11 +119,8 @@ impl Preprocessor {
                 self.kernels.smooth_rows.launch(stream, blocks, &[descriptors, scratch, run_states])?;
                 self.kernels.smooth_columns.launch(stream, blocks, &[descriptors, scratch, tensor, run_states])?;
             } else {
-                self.kernels.prepare.launch(
-                    stream,
-                    (PREPARE_BLOCKS, self.batch),
-                    &[descriptors, tensor, run_states],
-                )?;
+                let blocks = BATCH_BLOCKS.div_ceil(self.batch).next_multiple_of(2).min(PREPARE_BLOCKS);
+                self.kernels.prepare.launch(stream, (blocks, self.batch), &[descriptors, tensor, run_states])?;
             }
             let Some(straightenings) = self.straightenings.as_ref().map(MappedMemory::address) else { return Ok(()) };
             let blocks = ((self.input.size.pixels() as u32).div_ceil(THREADS), self.batch);

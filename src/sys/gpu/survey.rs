@@ -2,9 +2,10 @@
 
 use super::device_frame::device_address;
 use crate::sys::cuda::Gpu;
+use crate::sys::cuda::graph::Graph;
 use crate::sys::cuda::memory::{MappedMemory, mapped_address};
 use crate::sys::cuda::stream::Stream;
-use crate::sys::kernels::{Kernels, THREADS, argument};
+use crate::sys::kernels::{HistogramRequest, Kernels, THREADS, argument};
 use crate::types::frame::Image;
 use crate::types::geometry::Size;
 use crate::types::preprocess::survey::{CellColour, Histogram, MAX_GRID_SIDE, Patch, PixelReader};
@@ -13,14 +14,33 @@ use parking_lot::Mutex;
 
 const OUTPUT_BYTES: usize = (MAX_GRID_SIDE * MAX_GRID_SIDE) as usize * size_of::<CellColour>();
 const PATCHES_AT_ONCE: usize = OUTPUT_BYTES / size_of::<Histogram>();
+const HISTOGRAM_BLOCKS: u32 = 32;
 
 /// One thread at a time uses each of these, so there are as many as have ever been in use at once.
 static IDLE: Mutex<Vec<Workspace>> = Mutex::new(Vec::new());
 
 struct Workspace {
     stream: Stream,
+    /// A graph, because the engine has just replayed one on this thread. The driver's code for a plain launch would
+    /// have to come back into the CPU's caches, which takes longer than the kernel.
+    histograms: Graph,
+    request: MappedMemory,
     patches: MappedMemory,
     output: MappedMemory,
+}
+
+impl Workspace {
+    fn new(gpu: &'static Gpu) -> Result<Self> {
+        let stream = Stream::urgent(gpu)?;
+        let request = MappedMemory::new(gpu, size_of::<HistogramRequest>())?;
+        let patches = MappedMemory::new(gpu, PATCHES_AT_ONCE * size_of::<Patch>())?;
+        let output = MappedMemory::new(gpu, OUTPUT_BYTES)?;
+        let addresses = [&request, &patches, &output].map(MappedMemory::address);
+        // SAFETY: these are the kernel's parameters.
+        let histograms =
+            unsafe { Kernels::get(gpu)?.histograms.graph(HISTOGRAM_BLOCKS, &addresses.each_ref().map(argument)) }?;
+        Ok(Self { stream, histograms, request, patches, output })
+    }
 }
 
 /// An image, with the address at which the GPU sees it.
@@ -38,18 +58,16 @@ impl<'a> Survey<'a> {
     /// `meanwhile` is called after each launch, before the wait for it.
     pub fn histograms(&self, patches: &[Patch], mut meanwhile: impl FnMut()) -> Result<Vec<Histogram>> {
         let reader = PixelReader::new(self.image.layout());
-        with_workspace(|kernels, Workspace { stream, patches: slots, output }| {
-            let addresses = [slots.address(), output.address()];
-            let arguments =
-                [argument(&self.address), argument(&reader), argument(&addresses[0]), argument(&addresses[1])];
+        with_workspace(|_, Workspace { stream, histograms, request, patches: slots, output }| {
             let mut all = Vec::with_capacity(patches.len());
             for chunk in patches.chunks(PATCHES_AT_ONCE) {
-                // SAFETY: these are the kernel's parameters. It reads only within the image's layout, which is borrowed
-                // until the stream has finished, and both blocks have room for the chunk.
+                // SAFETY: the kernel reads only within the image's layout, which is borrowed until the stream has
+                // finished, and both blocks have room for the chunk.
                 unsafe {
                     slots.values(chunk.len()).copy_from_slice(chunk);
-                    let blocks = (chunk.len() as u32, 1);
-                    stream.run_brief(|| kernels.histograms.launch(stream, blocks, &arguments).map(|()| meanwhile()))?;
+                    request.values(1)[0] =
+                        HistogramRequest { frame: self.address, reader, patches: chunk.len() as u32 };
+                    stream.run_brief(|| stream.replay(histograms).map(|()| meanwhile()))?;
                     all.extend_from_slice(output.values::<Histogram>(chunk.len()));
                 }
             }
@@ -84,14 +102,7 @@ impl<'a> Survey<'a> {
 fn with_workspace<T>(work: impl FnOnce(&Kernels, &mut Workspace) -> Result<T>) -> Result<T> {
     let gpu = Gpu::require()?;
     let idle = IDLE.lock().pop();
-    let mut workspace = match idle {
-        Some(workspace) => workspace,
-        None => Workspace {
-            stream: Stream::urgent(gpu)?,
-            patches: MappedMemory::new(gpu, PATCHES_AT_ONCE * size_of::<Patch>())?,
-            output: MappedMemory::new(gpu, OUTPUT_BYTES)?,
-        },
-    };
+    let mut workspace = idle.map_or_else(|| Workspace::new(gpu), Ok)?;
     let outcome = work(Kernels::get(gpu)?, &mut workspace);
     IDLE.lock().push(workspace);
     outcome

@@ -2,10 +2,11 @@
 
 use crate::types::frame::Frame;
 use crate::types::layout::PixelFormat;
-use crate::types::postprocess::head::{self, ClassMap, Head, MapKind, ScoreTable, Scoring};
+use crate::types::postprocess::head::{self, ClassMap, Head, MAX_STRIDES, MapKind, ScoreTable, Scoring};
 use crate::types::postprocess::readout::OutputQuery;
 use crate::types::preprocess::input::InputSpec;
 use crate::types::preprocess::sampling::Sampling;
+use crate::types::preprocess::survey::PixelReader;
 use crate::types::tensor::{DataType, TensorSpec};
 use anyhow::{Result, bail, ensure};
 
@@ -15,7 +16,7 @@ const U8: u32 = 2;
 const ADJACENT_ROWS_PER_WARP: u32 = 8;
 
 /// The size of the kernels' own `RunState`, which must start as zeros.
-pub const RUN_STATE_BYTES: usize = 48;
+pub const RUN_STATE_BYTES: usize = 56;
 /// The size of the kernels' `Smoothed`.
 pub const SMOOTHED_BYTES: usize = 8;
 
@@ -196,6 +197,30 @@ impl Table {
             copied_len: table.extras_len().try_into()?,
         })
     }
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Thinning {
+    rows: u32,
+    strides: [u32; MAX_STRIDES],
+    columns: [u32; MAX_STRIDES],
+    cells: [u32; MAX_STRIDES],
+}
+
+impl Thinning {
+    pub fn new(rows: u32, head::Thinning { strides, grids }: head::Thinning) -> Self {
+        Self { rows, strides, columns: grids.map(|it| it.width), cells: grids.map(|it| it.width * it.height) }
+    }
+}
+
+/// A graph's arguments are fixed, so everything that varies between frames is here.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct HistogramRequest {
+    pub frame: u64,
+    pub reader: PixelReader,
+    pub patches: u32,
 }
 
 #[derive(Clone, Copy)]

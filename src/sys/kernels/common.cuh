@@ -22,7 +22,7 @@ struct Window {
 };
 
 struct OutputQuery {
-    float min_score;
+    float min_score, iou;
     u32 wants_cells;
     Window window;
 };
@@ -34,7 +34,7 @@ struct RunState {
     OutputQuery query;
 };
 
-static_assert(sizeof(RunState) == 48);
+static_assert(sizeof(RunState) == 56);
 
 DEVICE int thread() { return __nvvm_read_ptx_sreg_tid_x(); }
 DEVICE int block() { return __nvvm_read_ptx_sreg_ctaid_x(); }

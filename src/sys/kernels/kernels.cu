@@ -9,6 +9,7 @@
 
 #include "outputs.cuh"
 #include "filter.cuh"
+#include "thin.cuh"
 #include "masks.cuh"
 #include "checksum.cuh"
 #include "survey.cuh"

@@ -4,6 +4,7 @@ mod arguments;
 
 pub use arguments::*;
 
+use super::cuda::graph::Graph;
 use super::cuda::stream::Stream;
 use super::cuda::{CAPTURE_LOCK, Gpu, Handle, check};
 use anyhow::{Result, anyhow};
@@ -24,6 +25,7 @@ pub struct Kernels {
     pub smooth_columns: Kernel,
     pub straighten: Kernel,
     pub filter: Kernel,
+    pub thin: Kernel,
     pub gather: Kernel,
     pub classify: Kernel,
     pub masks: Kernel,
@@ -56,6 +58,7 @@ impl Kernels {
             smooth_columns: kernel(c"smooth_columns")?,
             straighten: kernel(c"straighten")?,
             filter: kernel(c"filter")?,
+            thin: kernel(c"thin")?,
             gather: kernel(c"gather")?,
             classify: kernel(c"classify")?,
             masks: kernel(c"masks")?,
@@ -77,6 +80,15 @@ pub fn argument<T>(value: &T) -> *mut c_void {
 }
 
 impl Kernel {
+    /// A graph that launches `blocks` blocks with a copy of these arguments.
+    ///
+    /// # Safety
+    /// The arguments must point to the kernel's parameters.
+    pub unsafe fn graph(&self, blocks: u32, arguments: &[*mut c_void]) -> Result<Graph> {
+        // SAFETY: the module is never unloaded, and the caller guarantees the arguments.
+        unsafe { Graph::of_kernel(self.0.0, blocks, THREADS, arguments) }
+    }
+
     /// Queues `blocks` blocks for each of `pictures` pictures.
     ///
     /// # Safety

@@ -24,6 +24,13 @@ struct Patch {
     int first[2], across[2], down[2];
 };
 
+struct HistogramRequest {
+    u64 frame;
+    PixelReader reader;
+    u32 patches;
+};
+
+static_assert(sizeof(HistogramRequest) == 160);
 static_assert(sizeof(PixelReader) == 144);
 static_assert(sizeof(Patch) == 24);
 static_assert(PATCH_COLUMNS * PATCH_ROWS == THREADS);
@@ -32,15 +39,8 @@ DEVICE int level_of(u64 frame, Component const& it, u32 x, u32 y) {
     return ((GLOBAL u8 const*)frame)[it.offset + (y >> it.y_shift) * it.stride + (x >> it.x_shift) * it.step];
 }
 
-// A block makes one box's histogram, and each thread reads one of its points.
-KERNEL histograms(u64 frame, PixelReader reader, Patch const* patches, u16* all) {
-    SHARED u32 bins[HISTOGRAM_LEN];
-    SHARED Patch patch;
-    if (thread() < HISTOGRAM_LEN) bins[thread()] = 0;
-    if (thread() < int(sizeof(Patch) / 4)) {
-        reinterpret_cast<u32*>(&patch)[thread()] = reinterpret_cast<u32 const*>(patches + block())[thread()];
-    }
-    barrier();
+// Each thread adds one of the box's points.
+DEVICE void add_points(u64 frame, PixelReader const& reader, Patch const& patch, u32* bins) {
     int row = thread() / PATCH_COLUMNS, column = thread() % PATCH_COLUMNS;
     auto along = [&](int axis, int len) {
         return min(max((patch.first[axis] + column * patch.across[axis] + row * patch.down[axis]) >> 8, 0), len - 1);
@@ -60,8 +60,31 @@ KERNEL histograms(u64 frame, PixelReader reader, Patch const* patches, u16* all)
         atomic_add(pair, 256 - place % 256);
         atomic_add(pair + 1, place % 256);
     }
-    barrier();
-    if (thread() < HISTOGRAM_LEN) all[block() * HISTOGRAM_LEN + thread()] = bins[thread()];
+}
+
+// The threads from `first` on copy a word each.
+template <typename T> DEVICE void copy_together(T& to, T const& from, u32 first) {
+    u32 word = thread() - first;
+    if (word < sizeof(T) / 4) reinterpret_cast<u32*>(&to)[word] = reinterpret_cast<u32 const*>(&from)[word];
+}
+
+// A block makes one box's histogram at a time. `patches` has room for a patch for each block, used or not.
+KERNEL histograms(HistogramRequest const* request, Patch const* patches, u16* all) {
+    SHARED u32 bins[HISTOGRAM_LEN];
+    SHARED HistogramRequest asked;
+    SHARED Patch patch;
+    copy_together(asked, *request, WARP);
+    u32 index = block();
+    do {
+        if (thread() < HISTOGRAM_LEN) bins[thread()] = 0;
+        copy_together(patch, patches[index], 0);
+        barrier();
+        if (index >= asked.patches) return;
+        add_points(asked.frame, asked.reader, patch, bins);
+        barrier();
+        if (thread() < HISTOGRAM_LEN) all[index * HISTOGRAM_LEN + thread()] = bins[thread()];
+        index += blocks();
+    } while (index < asked.patches);
 }
 
 // Each thread makes one cell.

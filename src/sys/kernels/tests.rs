@@ -1,5 +1,5 @@
 use super::*;
-use crate::types::postprocess::head::{MAX_MAP_CLASSES, MAX_PROTOTYPES};
+use crate::types::postprocess::head::{MAX_MAP_CLASSES, MAX_PROTOTYPES, MAX_STRIDES};
 use crate::types::postprocess::readout::{Candidate, MaskQuery};
 use crate::types::preprocess::sampling::SMOOTHED_ROWS;
 use crate::types::preprocess::straightening::Straightening;
@@ -12,6 +12,7 @@ const SOURCE: &str = concat!(
     include_str!("straighten.cuh"),
     include_str!("outputs.cuh"),
     include_str!("filter.cuh"),
+    include_str!("thin.cuh"),
     include_str!("masks.cuh"),
     include_str!("survey.cuh"),
 );
@@ -28,16 +29,19 @@ fn structs_and_limits_are_those_of_the_kernels() {
         ("Columns", size_of::<Columns>()),
         ("Table", size_of::<Table>()),
         ("Candidate", size_of::<Candidate>()),
+        ("Thinning", size_of::<Thinning>()),
         ("Map", size_of::<Map>()),
         ("Prototypes", size_of::<Prototypes>()),
         ("MaskQuery", size_of::<MaskQuery>()),
         ("PixelReader", size_of::<PixelReader>()),
+        ("HistogramRequest", size_of::<HistogramRequest>()),
         ("Patch", size_of::<Patch>()),
     ];
     let limits = [
         ("THREADS", THREADS as usize),
         ("SMOOTHED_ROWS", SMOOTHED_ROWS),
         ("MAX_MAP_CLASSES", MAX_MAP_CLASSES),
+        ("MAX_STRIDES", MAX_STRIDES),
         ("MAX_PROTOTYPES", MAX_PROTOTYPES),
         ("PATCH_COLUMNS", survey::PATCH_COLUMNS),
         ("PATCH_ROWS", survey::PATCH_ROWS),

@@ -9,6 +9,7 @@ use serde::Deserialize;
 /// The kernel counts a map's classes in shared memory.
 pub const MAX_MAP_CLASSES: usize = 1023;
 pub const MAX_PROTOTYPES: usize = 256;
+pub const MAX_STRIDES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(clippy::large_enum_variant, reason = "a model has one")]
@@ -87,6 +88,18 @@ pub struct ScoreTable {
     /// score.
     pub extras: Option<(Columns, usize)>,
     pub masks: Option<Prototypes>,
+    pub thinning: Option<Thinning>,
+}
+
+/// Lets a back end read a table's boxes, and drop the candidates that suppression is certain to drop.
+///
+/// A box is a centre and a size. By default they are in pixels. With grids, they are an offset from the row's cell and
+/// a logarithm, both in cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Thinning {
+    /// Both lists have zeros after the last grid.
+    pub strides: [u32; MAX_STRIDES],
+    pub grids: [Size; MAX_STRIDES],
 }
 
 impl ScoreTable {
@@ -104,6 +117,7 @@ impl ScoreTable {
             count: None,
             extras: None,
             masks: None,
+            thinning: None,
         }
     }
 

@@ -10,9 +10,11 @@ use half::f16;
 pub struct OutputQuery {
     /// The score threshold. For a map of one column, it is in that column's own units.
     pub min_score: f32,
+    /// The threshold of non-maximum suppression, if a table may be thinned by it, and otherwise 0.
+    pub iou: f32,
     /// Whether a map's cells are wanted, and not only their counts.
     pub wants_cells: u32,
-    /// The cells of a map that show the picture.
+    /// The cells of a map that show the picture. For a table, the pixels of the input that do.
     pub window: Window,
 }
 

@@ -16,7 +16,7 @@ use super::fault::all_finite;
 use super::mask;
 use crate::types::geometry::SizeRange;
 use crate::types::postprocess::head::{Head, MapKind, Scoring};
-use crate::types::postprocess::readout::Readout;
+use crate::types::postprocess::readout::{OutputQuery, Readout, Window};
 use crate::types::preprocess::placement::Placement;
 use crate::types::result::{Findings, MaskForm, RawTensor, Task};
 use std::sync::Arc;
@@ -143,6 +143,20 @@ impl Decoder {
                 own(&self.selection.class_filter(1)).unwrap_or(thresholds.min_score)
             }
             _ => thresholds.min_score,
+        }
+    }
+
+    /// What to read of a head that is not a map.
+    pub fn table_query(&self, placement: &Placement, min_score: f32, iou: f32) -> OutputQuery {
+        // A box of the wrong size suppresses nothing, and only the decoder knows sizes.
+        let may_thin = placement.is_tile || self.selection.sizes == SizeRange::default();
+        let [(left, right), (top, bottom)] = [placement.across.shown(), placement.down.shown()];
+        let [left, top, width, height] = [left, top, right - left, bottom - top].map(i32::unsigned_abs);
+        OutputQuery {
+            min_score,
+            iou: if may_thin { iou } else { 0.0 },
+            wants_cells: 0,
+            window: Window { left, top, width, height },
         }
     }
 

@@ -3,14 +3,17 @@
 use super::boxes::expected_distances;
 use super::classes::to_probabilities;
 use super::doubt::{Doubt, Evidence};
-use super::{BoxForm, Decoder, Thresholds};
+use super::{BoxForm, BoxOrder, CellCoding, Decoder, Grid, Thresholds, grid_size};
 use crate::types::geometry::{Quad, Rect, Size};
-use crate::types::postprocess::head::{ScoreTable, Scoring};
+use crate::types::postprocess::head::{MAX_STRIDES, ScoreTable, Scoring, Thinning};
 use crate::types::postprocess::readout::{Candidate, Readout};
 use crate::types::preprocess::placement::Placement;
 use crate::types::result::{Detection, Keypoint, overlap};
 use crate::vision::fault::{OutputFault, all_finite, as_probability};
 use crate::vision::readout::sigmoid;
+
+/// Room for this many spares most pictures the growth of their list.
+const USUAL_DETECTIONS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct Objects {
@@ -40,6 +43,22 @@ pub enum Extras {
 }
 
 impl Objects {
+    /// `None` unless each row is one upright box, in one of the two forms that the usual detectors have.
+    pub fn thinning(&self) -> Option<Thinning> {
+        let listed = match &self.form {
+            BoxForm::Pixels(BoxOrder::Cxcywh) => &[][..],
+            BoxForm::Grid(Grid { strides, boxes_per_cell: 1, cell_offset: 0.0, coding: CellCoding::Offsets }) => {
+                strides
+            }
+            _ => return None,
+        };
+        let mut strides = [0; MAX_STRIDES];
+        strides.get_mut(..listed.len())?.copy_from_slice(listed);
+        let grids = strides.map(|stride| if stride == 0 { Size::new(0, 0) } else { grid_size(self.input, stride) });
+        let is_plain = self.score_power == 1.0 && !matches!(self.extras, Extras::Scores | Extras::Angle);
+        (self.suppresses && is_plain).then_some(Thinning { strides, grids })
+    }
+
     /// Fills `detections` from the highest score down, whatever the order of the candidates.
     pub(super) fn decode(
         &self,
@@ -66,8 +85,7 @@ impl Objects {
         candidates.sort_unstable_by_key(|it| {
             u128::from(!it.score.abs().to_bits()) << 64 | u128::from(it.row) << 32 | u128::from(it.class)
         });
-        // An object usually has several candidates. This spares most of the list's growth.
-        detections.reserve(candidates.len() / 4);
+        detections.reserve(candidates.len().min(USUAL_DETECTIONS));
         let bounds = placement.bounds();
         let suppresses = self.suppresses && thresholds.iou < 1.0;
         let mut counted = 0;

@@ -59,6 +59,7 @@ pub fn map_query(map: &ClassMap, placement: &Placement, min_score: f32, wants_ce
     let logit = || (min_score / (1.0 - min_score)).ln().clamp(f32::MIN, f32::MAX);
     OutputQuery {
         min_score: if map.kind == MapKind::Logit { logit() } else { min_score },
+        iou: 0.0,
         wants_cells: wants_cells.into(),
         window: Grid::new(map.size, placement).window(placement.bounds(), 0.0),
     }
