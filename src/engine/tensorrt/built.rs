@@ -72,8 +72,12 @@ impl EngineLoader<'_> {
             onnx.convert_to_f16(true)?;
         }
         let may_vary = onnx.varying_axes().iter().any(Option::is_some);
-        let int8_ranges = if uses_ranges { onnx.int8_ranges()? } else { Default::default() };
+        let mut int8_ranges = if uses_ranges { onnx.int8_ranges()? } else { Default::default() };
         let f32_tensors = if fp16 && !is_quantised { onnx.values_that_need_f32() } else { Vec::new() };
+        // A DLA runs no cast, so each would send the work back to the GPU.
+        if uses_ranges && settings.dla.is_none() {
+            onnx.separate_float_activations(&mut int8_ranges);
+        }
         let bytes = onnx.to_bytes();
         drop(onnx);
         let request = BuildOptions {

@@ -2,6 +2,7 @@
 
 mod external;
 mod fp16;
+mod fusion;
 mod interface;
 mod limits;
 mod precision;

@@ -45,7 +45,14 @@ fn a_library_of_plugins_is_loaded_and_a_new_one_means_a_new_engine() {
 fn an_engine_that_overflows_in_fp16_is_not_trusted() {
     let fixture = BackendFixture::new("tensorrt");
     let model = graphs::overflowing();
-    fixture.infer(&model, &[]).expect(1, &["building an engine", "does not agree with FP32", "precision = \"fp32\""]);
+    let first = fixture.infer(&model, &[]);
+    // TensorRT 8 and 10 keep a layer in FP32 if that timed faster, and then nothing overflows.
+    if first.code == Some(0) {
+        let built = fixture.run(&["models", "build", "--model", "model.onnx", "--preset", "yolox"]).stdout;
+        assert!(built.contains("(TensorRT 8.") || built.contains("(TensorRT 10."), "{built}");
+        return assert_sees_the_person(&first);
+    }
+    first.expect(1, &["building an engine", "does not agree with FP32", "precision = \"fp32\""]);
     // The check fails again, with no second build.
     assert!(!fixture.infer(&model, &[]).expect(1, &["does not agree with FP32"]).stderr.contains("building an engine"));
     assert_sees_the_person(&fixture.infer(&model, &["--precision", "fp32"]));

@@ -109,3 +109,33 @@ fn only_an_open_axis_after_a_selection_varies() {
     }
     assert_eq!(read(&graph.output("plain", &[0, 4]).finish()).varying_axes(), [Some(0), Some(1), None, None]);
 }
+
+#[test]
+fn only_an_activation_that_cannot_be_int8_is_cut_off_from_its_convolution() {
+    let mut graph = tiny::Graph::default();
+    graph.input("images", &[1, 1, 1, 2]).floats("one", &[1], &[1.0]).floats("gain", &[1, 1, 1, 1], &[1.5]);
+    let mut last = "images";
+    for name in ["first", "whole", "relu", "normed", "wide"] {
+        let [sums, norm, gate] = ["sums", "norm", "gate"].map(|part| format!("{name} {part}"));
+        graph.node_with_lists("Conv", &[last, "gain"], &sums, &[("kernel_shape", &[1, 1])]);
+        match name {
+            "relu" => graph.node("Relu", &[&sums], name, &[]),
+            "normed" => {
+                graph.node("BatchNormalization", &[&sums, "one", "one", "one", "one"], &norm, &[]);
+                graph.node("LeakyRelu", &[&norm], name, &[])
+            }
+            _ => graph.node("Sigmoid", &[&sums], &gate, &[]).node("Mul", &[&sums, &gate], name, &[]),
+        };
+        last = name;
+    }
+    let model = graph.node("Add", &["wide", "first"], "output", &[]).output("output", &[1, 1, 1, 2]).finish();
+    let with_ranges = ["first sums", "first", "whole sums", "whole", "normed", "output"];
+    let mut ranges = Int8Ranges::from(with_ranges.map(|name| (name.to_owned(), 1.0)));
+    let mut onnx = read(&model);
+    onnx.separate_float_activations(&mut ranges);
+    let casts = onnx.graph.node.iter().filter(|node| node.op_type == "Cast").map(|node| &node.output[0]);
+    assert_eq!(Vec::from_iter(casts), ["first sums", "normed norm", "wide sums"]);
+    assert_eq!(["first sums", "whole sums"].map(|name| ranges.contains_key(name)), [false, true]);
+    let input = Tensor::from_data(&[1, 1, 1, 2], vec![-1.0, 2.0]);
+    assert_eq!(run_on_rten(onnx, input.clone()), run_on_rten(read(&model), input));
+}

@@ -176,6 +176,18 @@ fn mask_coefficients_are_the_last_columns_of_each_layout() {
 }
 
 #[test]
+fn only_upright_boxes_that_are_suppressed_may_be_thinned() {
+    for (name, model, strides) in [
+        ("yolov8", planes(84, &[]), Some([0; 4])),
+        ("yolox", rows(CELLS, 85, &[]), Some([8, 16, 32, 0])),
+        ("yolo11-obb", planes(6, &[]), None),
+        ("yolov10", rows(300, 6, &[]), None),
+    ] {
+        assert_eq!(model.decoder(&preset(name)).head.tables()[0].thinning.map(|it| it.strides), strides, "{name}");
+    }
+}
+
+#[test]
 fn labels_have_their_own_thresholds_and_filters() {
     let at = |model: Model, (cell, class, score): (usize, usize, f32)| {
         model.with_values(0, cell, CELLS, &CENTRE).with_values(0, (4 + class) * CELLS + cell, 1, &[score])
