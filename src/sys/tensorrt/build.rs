@@ -3,6 +3,7 @@
 use super::TensorRt;
 use super::log::with_logged_errors;
 use super::shim::{BuildRequest, NO_DLA, Shape, TensorHint};
+use super::timing_cache::without_generator_section;
 use crate::sys::cuda::{CAPTURE_LOCK, Gpu};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
@@ -47,6 +48,7 @@ impl TensorRt {
         let sorted: BTreeMap<_, _> =
             ranges.filter_map(|(name, range)| Some((CString::new(name.as_str()).ok()?, range))).collect();
         let hints: Vec<_> = sorted.iter().map(|(name, &range)| TensorHint { name: name.as_ptr(), range }).collect();
+        let mended = self.version.starts_with("8.5.").then(|| without_generator_section(build.timing_cache)).flatten();
         let _no_capture = CAPTURE_LOCK.read();
         // An inner error may go away on a retry. The outer one will not.
         let attempt = |with_library_tactics| -> Result<Result<BuildOutput>> {
@@ -56,7 +58,7 @@ impl TensorRt {
                 create_builder,
                 create_parser,
                 onnx: build.onnx.into(),
-                timing_cache: build.timing_cache.into(),
+                timing_cache: mended.as_deref().unwrap_or(build.timing_cache).into(),
                 workspace_bytes: build.workspace_bytes,
                 profile: profile.as_ref(),
                 hints: hints.as_ptr(),

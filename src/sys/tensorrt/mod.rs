@@ -5,6 +5,7 @@ mod context;
 mod library;
 mod log;
 mod shim;
+mod timing_cache;
 
 pub use build::BuildOptions;
 pub(super) use context::ExecutionContext;
