@@ -122,7 +122,7 @@ fn only_an_activation_that_cannot_be_int8_is_cut_off_from_its_convolution() {
             "relu" => graph.node("Relu", &[&sums], name, &[]),
             "normed" => {
                 graph.node("BatchNormalization", &[&sums, "one", "one", "one", "one"], &norm, &[]);
-                graph.node("LeakyRelu", &[&norm], name, &[])
+                graph.node("Identity", &["one"], "slope", &[]).node("PRelu", &[&norm, "slope"], name, &[])
             }
             _ => graph.node("Sigmoid", &[&sums], &gate, &[]).node("Mul", &[&sums, &gate], name, &[]),
         };
@@ -138,4 +138,14 @@ fn only_an_activation_that_cannot_be_int8_is_cut_off_from_its_convolution() {
     assert_eq!(["first sums", "whole sums"].map(|name| ranges.contains_key(name)), [false, true]);
     let input = Tensor::from_data(&[1, 1, 1, 2], vec![-1.0, 2.0]);
     assert_eq!(run_on_rten(onnx, input.clone()), run_on_rten(read(&model), input));
+}
+
+#[test]
+fn the_cast_after_an_fp16_convolution_stays_in_fp16() {
+    let mut graph = tiny::Graph::default();
+    graph.typed_input("images", &[1, 1, 1, 2], F16).weight("gain", &[1, 1, 1, 1], F16, &[0, 0x3c]);
+    graph.node("Conv", &["images", "gain"], "sums", &[]).node("Sigmoid", &["sums"], "output", &[]);
+    let mut onnx = read(&graph.typed_output("output", &[1, 1, 1, 2], F16).finish());
+    onnx.separate_float_activations(&mut Int8Ranges::new());
+    assert_eq!(onnx.graph.node[1].find("to").unwrap().i, Some(F16));
 }
