@@ -15,6 +15,8 @@ use parking_lot::Mutex;
 const OUTPUT_BYTES: usize = (MAX_GRID_SIDE * MAX_GRID_SIDE) as usize * size_of::<CellColour>();
 const PATCHES_AT_ONCE: usize = OUTPUT_BYTES / size_of::<Histogram>();
 const HISTOGRAM_BLOCKS: u32 = 32;
+// Each block reads a patch before it knows whether it has one.
+const _: () = assert!(HISTOGRAM_BLOCKS as usize <= PATCHES_AT_ONCE);
 
 /// One thread at a time uses each of these, so there are as many as have ever been in use at once.
 static IDLE: Mutex<Vec<Workspace>> = Mutex::new(Vec::new());
@@ -62,7 +64,7 @@ impl<'a> Survey<'a> {
             let mut all = Vec::with_capacity(patches.len());
             for chunk in patches.chunks(PATCHES_AT_ONCE) {
                 // SAFETY: the kernel reads only within the image's layout, which is borrowed until the stream has
-                // finished, and both blocks have room for the chunk.
+                // finished, and `slots` and `output` have room for the chunk.
                 unsafe {
                     slots.values(chunk.len()).copy_from_slice(chunk);
                     request.values(1)[0] =

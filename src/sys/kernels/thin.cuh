@@ -3,8 +3,9 @@
 
 constexpr int MAX_THINNED = 512;
 constexpr int MAX_STRIDES = 4;
-// An overlap this near the threshold, and a box smaller than this, are left to the CPU, which rounds differently.
+// An overlap this near the threshold is left to the CPU, which rounds differently.
 constexpr float IOU_MARGIN = 0.02f;
+// A smaller box drops no other, because rounding changes its overlaps by more.
 constexpr float MIN_SIDE = 4;
 
 struct Thinning {

@@ -2,7 +2,7 @@
 //!
 //! That version refuses its own caches with "The timing cache will not be used!", because it cannot read back the code
 //! generator's section at their end. It accepts one in which that section is empty. The layout here is not documented,
-//! and comes from caches that 8.5.2 wrote, so a cache that differs from it in any way is left as it is.
+//! and comes from caches that 8.5.2 wrote, so a cache whose length or last section does not fit it is left as it is.
 
 const MAGIC: &[u8] = b"ptrt";
 /// The header ends with the length of all that follows it.

@@ -42,9 +42,11 @@ impl Evidence {
     pub fn new(candidates: &[Candidate], head: &Head) -> Self {
         let confident = candidates.iter().filter(|it| it.score >= MIN_SCORE).count();
         let may_flood = head.rows() >= MIN_FLOODED_ROWS && head.tables()[0].class_ids.is_none();
+        // The gaps in the numbers are duplicates of a sound box, which the GPU has dropped.
+        let numbered = candidates.iter().map(|it| it.number as usize).max().unwrap_or(0);
         Self {
             is_flooded: may_flood && confident as f32 > FLOODED_SHARE * head.rows() as f32,
-            boxes: 0,
+            boxes: numbered.saturating_sub(candidates.len()),
             tiny: 0,
             misplaced: 0,
         }
@@ -69,5 +71,26 @@ impl Evidence {
         }
         let cause = if self.tiny > self.misplaced { Doubt::TinyBoxes } else { Doubt::MisplacedBoxes };
         (2 * (self.tiny + self.misplaced) > self.boxes).then_some(cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::postprocess::head::{Columns, ScoreTable, Scoring};
+
+    #[test]
+    fn duplicates_that_were_thinned_out_still_outweigh_a_few_odd_boxes() {
+        let columns = Columns::of_rows(0, 0, 5);
+        let head = Head::Table(ScoreTable::new(1000, 1, Scoring::Probabilities, columns, columns));
+        let doubt = |numbers: [u32; 3]| {
+            let mut evidence =
+                Evidence::new(&numbers.map(|number| Candidate { number, ..Candidate::default() }), &head);
+            for side in [20.0, 0.5, 0.5] {
+                evidence.add_box(Rect::new(0.0, 0.0, side, side), 0.9, Size::new(64, 64));
+            }
+            evidence.doubt()
+        };
+        assert_eq!([doubt([1, 2, 3]), doubt([4, 12, 7])], [Some(Doubt::TinyBoxes), None]);
     }
 }

@@ -21,6 +21,10 @@ use crate::types::preprocess::placement::Placement;
 use crate::types::result::{Findings, MaskForm, RawTensor, Task};
 use std::sync::Arc;
 
+/// In source pixels for each of the input's. A crop that is enlarged more has boxes so small in the frame that rounding
+/// changes their overlaps, and the GPU could not foresee which are suppressed.
+const MIN_THINNED_STEP: f32 = 1.0 / 16.0;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Thresholds {
     pub min_score: f32,
@@ -149,7 +153,8 @@ impl Decoder {
     /// What to read of a head that is not a map.
     pub fn table_query(&self, placement: &Placement, min_score: f32, iou: f32) -> OutputQuery {
         // A box of the wrong size suppresses nothing, and only the decoder knows sizes.
-        let may_thin = placement.is_tile || self.selection.sizes == SizeRange::default();
+        let ignores_sizes = placement.is_tile || self.selection.sizes == SizeRange::default();
+        let may_thin = ignores_sizes && placement.across.step().min(placement.down.step()) >= MIN_THINNED_STEP;
         let [(left, right), (top, bottom)] = [placement.across.shown(), placement.down.shown()];
         let [left, top, width, height] = [left, top, right - left, bottom - top].map(i32::unsigned_abs);
         OutputQuery {
