@@ -47,13 +47,32 @@ pub struct Finished {
     pub stderr: String,
 }
 
+/// The file that `PERCH_TEST_TIMINGS` names, and its place in a working folder.
+fn timings() -> Option<(PathBuf, String)> {
+    let shared = PathBuf::from(std::env::var_os("PERCH_TEST_TIMINGS")?);
+    let own = format!("cache/engines/{}", shared.file_name()?.display());
+    Some((shared, own))
+}
+
+/// Many tests build the same small models, so each hands its timings on to the next.
+impl Drop for WorkDir {
+    fn drop(&mut self) {
+        let Some((shared, own)) = timings() else { return };
+        let [old, new] = [&shared, &self.path(&own)].map(|path| fs::read(path).unwrap_or_default());
+        if new.len() > old.len() {
+            let file = tempfile::NamedTempFile::new_in(shared.parent().unwrap()).unwrap();
+            fs::write(&file, new).unwrap();
+            file.persist(shared).unwrap();
+        }
+    }
+}
+
 impl WorkDir {
     /// Its cache begins with the timings that `PERCH_TEST_TIMINGS` names, which spare TensorRT minutes in each build.
     pub fn new() -> Self {
         let workdir = Self(tempfile::tempdir().unwrap());
-        if let Some(timings) = std::env::var_os("PERCH_TEST_TIMINGS").map(PathBuf::from) {
-            let name = timings.file_name().unwrap().display();
-            workdir.write(&format!("cache/engines/{name}"), fs::read(&timings).unwrap());
+        if let Some((shared, own)) = timings() {
+            workdir.write(&own, fs::read(shared).unwrap());
         }
         workdir
     }
