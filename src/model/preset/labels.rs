@@ -6,7 +6,6 @@ use crate::model::labels::{COCO_80, COCO_91, PASCAL_VOC, imagenet};
 use crate::types::text::suggest_or_list;
 use crate::vision::decode::{ClassFilter, Selection, numbered_label};
 use anyhow::{Result, bail, ensure};
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 const BACKGROUND: &str = "background";
@@ -118,15 +117,14 @@ impl Preset {
 
     pub fn selection(&self, labels: &[Arc<str>], background: Option<usize>) -> Result<Selection> {
         let overrides = &self.overrides;
-        // Each tiled frame comes here, and most configs name no label.
-        let lowercase = LazyCell::new(|| Vec::from_iter(labels.iter().map(|label| label.to_lowercase())));
-        let renamed = if overrides.rename.is_empty() { Vec::new() } else { self.renamed(labels, &lowercase)? };
+        let lowercase: Vec<_> = labels.iter().map(|label| label.to_lowercase()).collect();
+        let renamed = self.renamed(labels, &lowercase)?;
         let unlabelled_filter = if overrides.only.is_some() { ClassFilter::Excluded } else { ClassFilter::Default };
-        let default = |class: usize| {
-            let is_named_background = self.family == Family::Segmenter && is_background(&lowercase[class]);
+        let default = |(class, label): (usize, &String)| {
+            let is_named_background = self.family == Family::Segmenter && is_background(label);
             if background == Some(class) || is_named_background { ClassFilter::Excluded } else { unlabelled_filter }
         };
-        let mut class_filters: Vec<_> = (0..labels.len()).map(default).collect();
+        let mut class_filters: Vec<_> = lowercase.iter().enumerate().map(default).collect();
         let mut change = |key: &str, name: &str, change: &dyn Fn(ClassFilter) -> ClassFilter| {
             let wanted = name.trim().to_lowercase();
             // A class answers to its own label and to the one that it is reported as.
@@ -159,7 +157,7 @@ impl Preset {
 
     /// Classes that end up with one label become one class, so that two boxes on one object suppress each other.
     fn renamed(&self, labels: &[Arc<str>], lowercase: &[String]) -> Result<Vec<(u32, Arc<str>)>> {
-        let mut new_names = vec![None; labels.len()];
+        let mut new_names = vec![None; if self.overrides.rename.is_empty() { 0 } else { labels.len() }];
         for (old, new) in &self.overrides.rename {
             let wanted = old.trim().to_lowercase();
             ensure!(lowercase.contains(&wanted), no_such_label("rename", old, labels));

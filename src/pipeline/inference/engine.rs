@@ -13,7 +13,7 @@ use crate::types::queue_health::QueueHealth;
 use crate::types::result::Task;
 use crate::types::stop::Stop;
 use crate::types::tensor::{Signature, TensorSpec};
-use crate::vision::decode::Thresholds;
+use crate::vision::decode::{Selection, Thresholds};
 use anyhow::Result;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
@@ -36,6 +36,14 @@ pub struct Engine {
     pub(super) runs_tiles: AtomicBool,
     /// The most regions that a camera's frame has had since the load was last measured.
     pub(super) most_regions: AtomicUsize,
+    known_selection: Mutex<Option<KnownSelection>>,
+}
+
+/// A selection, with the plan and the model that it was worked out from.
+struct KnownSelection {
+    plan: Arc<ModelPlan>,
+    info: Arc<ModelInfo>,
+    selection: Arc<Selection>,
 }
 
 /// An engine's piece of the config. A worker reads it once for each batch.
@@ -120,6 +128,7 @@ impl Engine {
             is_process_ending: AtomicBool::new(false),
             runs_tiles: AtomicBool::new(false),
             most_regions: AtomicUsize::new(0),
+            known_selection: Mutex::default(),
         }
     }
 
@@ -134,6 +143,20 @@ impl Engine {
     /// `None` until the first load has finished.
     pub fn info(&self) -> Option<Arc<ModelInfo>> {
         self.info.load_full()
+    }
+
+    /// The plan's filters, for the model's labels. Each tiled frame needs them, so they are kept until either changes.
+    pub(super) fn selection(&self) -> Arc<Selection> {
+        let Some(info) = self.info() else { return Arc::default() };
+        let plan = self.plan();
+        let mut known = self.known_selection.lock();
+        known.take_if(|it| !Arc::ptr_eq(&it.plan, &plan) || !Arc::ptr_eq(&it.info, &info));
+        let known = known.get_or_insert_with(|| {
+            // The filters can only miss the labels of a model that is being replaced.
+            let selection = plan.settings.preset.selection(&info.labels, info.background).unwrap_or_default();
+            KnownSelection { plan, info, selection: Arc::new(selection) }
+        });
+        Arc::clone(&known.selection)
     }
 
     /// The hash of the model's file. It is known early in the first load, before any build.

@@ -69,3 +69,17 @@ fn a_larger_batch_is_asked_for_once_and_a_reload_cancels_it_until_it_is_asked_fo
     assert_eq!(steps.map(starts_a_load), [false, true, false, true, false, true]);
     engine.close();
 }
+
+#[test]
+fn the_selection_is_kept_until_a_reload_changes_the_plan() {
+    let folder = tempfile::tempdir().unwrap();
+    let plan = testing::plan(folder.path(), "m", &tiny::yolox(32));
+    let mut reloaded = ModelPlan::clone(&plan);
+    reloaded.settings.preset.overrides.top_k = Some(3);
+    let engine = testing::engine(folder.path(), plan, &Notifier::new(|_| ()), || Ok(()));
+    let first = engine.selection();
+    assert!(Arc::ptr_eq(&first, &engine.selection()));
+    engine.configure(&Arc::new(reloaded));
+    assert_eq!([first.top_k, engine.selection().top_k], [usize::MAX, 3]);
+    engine.close();
+}

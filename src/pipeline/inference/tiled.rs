@@ -30,17 +30,8 @@ pub fn regions<'a>(engine: &Engine, frame: &Frame, tiles: impl ExactSizeIterator
 
 /// `found` has the findings of each of `tiles`.
 pub fn merge(engine: &Engine, tiles: &[Tile], found: Vec<Findings>, frame: Size) -> Findings {
-    let preset = &engine.plan().settings.preset;
-    // The filters can only miss the labels of a model that is being replaced.
-    let selection = engine.info().and_then(|info| preset.selection(&info.labels, info.background).ok());
     let found = found.into_iter().map(|it| if let Findings::Detections(list) = it { list } else { Vec::new() });
-    Findings::Detections(tiles::merge(
-        tiles,
-        found.collect(),
-        frame,
-        &selection.unwrap_or_default(),
-        engine.thresholds(),
-    ))
+    Findings::Detections(tiles::merge(tiles, found.collect(), frame, &engine.selection(), engine.thresholds()))
 }
 
 /// The timing of a frame whose regions ran in several batches, perhaps side by side. The stages share the time from
