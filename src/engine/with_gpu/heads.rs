@@ -122,10 +122,7 @@ fn every_head_gives_what_the_cpu_gives_and_a_prepared_tensor_runs_unchanged() {
     let mut candidates = 0;
     for (settings, name, batch) in [(&settings, "model.onnx", 1), (&settings, "model.onnx", 3), (&half, "half.onnx", 2)]
     {
-        let file = ModelFile::identify(&folder.path().join(name), folder.path()).unwrap();
-        let mut listener = |_| true;
-        let mut progress = LoadProgress::new(&mut listener);
-        let network = GpuNetwork::load(&file, settings, &input, batch, folder.path(), &mut progress).unwrap();
+        let network = load_network(&folder, name, settings, &input, batch);
         for round in 0..40 {
             let head = &any_head(round, &mut random);
             let mut executor =

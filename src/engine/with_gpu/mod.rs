@@ -65,6 +65,17 @@ fn with_half_tensors(settings: &ModelSettings, folder: &TempDir) -> ModelSetting
     ModelSettings { source: ModelSource::File(path), ..settings.clone() }
 }
 
+fn load_network<'a>(
+    folder: &TempDir,
+    name: &str,
+    settings: &'a ModelSettings,
+    input: &InputSpec,
+    batch: usize,
+) -> GpuNetwork<'a> {
+    let file = ModelFile::identify(&folder.path().join(name), folder.path()).unwrap();
+    GpuNetwork::load(&file, settings, input, batch, folder.path(), &mut LoadProgress::new(&mut |_| true)).unwrap()
+}
+
 fn mapped_pool() -> Pool {
     Pool::new(allocator([Backend::Tensorrt].into_iter()), 0, 0).unwrap()
 }
@@ -82,11 +93,8 @@ fn the_kernel_gives_the_cpus_tensor_as_formats_and_sizes_alternate_through_one_g
     let mut worst = 0f32;
     let models = [("model.onnx", 1), ("model.onnx", 3), ("half.onnx", 1), ("half.onnx", 3)];
     for (name, batch) in models.into_iter().cycle().take(12) {
-        let file = ModelFile::identify(&folder.path().join(name), folder.path()).unwrap();
         let input = InputSpec { straightens: random.bool(), ..any_input(SIZE, &mut random) };
-        let mut listener = |_| true;
-        let mut progress = LoadProgress::new(&mut listener);
-        let network = GpuNetwork::load(&file, &settings, &input, batch, folder.path(), &mut progress).unwrap();
+        let network = load_network(&folder, name, &settings, &input, batch);
         let head = &Head::Values(vec![(0, 8)]);
         let mut executor =
             Executor::new(&network.engine, &ExecutorSpec { input: &input, head, batch, priority: 0 }).unwrap();

@@ -51,10 +51,7 @@ fn thinning_drops_many_candidates_and_changes_no_detection() {
     let model = mirror_model(tiny::OPEN, &[("output", 1, (3 * PLANE).try_into().unwrap())]);
     let settings = ModelSettings { precision: Precision::Fp32, ..settings(&folder, &model, "yolox") };
     let input = InputSpec { std: [4.0, 256.0, 80.0], resize: Resize::Letterbox, ..InputSpec::plain(SIZE) };
-    let file = ModelFile::identify(&folder.path().join("model.onnx"), folder.path()).unwrap();
-    let mut listener = |_| true;
-    let mut progress = LoadProgress::new(&mut listener);
-    let network = GpuNetwork::load(&file, &settings, &input, BATCH, folder.path(), &mut progress).unwrap();
+    let network = load_network(&folder, "model.onnx", &settings, &input, BATCH);
     let (mut candidates, mut detections) = ([0; 2], 0);
     for round in 0..60 {
         let decoder = any_decoder(&mut random);

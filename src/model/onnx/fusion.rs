@@ -39,10 +39,8 @@ impl Onnx {
 
     /// The values that change with the picture.
     fn values_from_inputs(&self) -> HashSet<String> {
-        let graph = &self.graph;
-        let is_weight = |name: &String| graph.initializer.iter().any(|it| it.name == *name);
-        let mut values: HashSet<_> = graph.input.iter().map(|it| it.name.clone()).filter(|it| !is_weight(it)).collect();
-        for node in &graph.node {
+        let mut values: HashSet<_> = self.inputs().map(|input| input.name.clone()).collect();
+        for node in &self.graph.node {
             if node.input.iter().any(|name| values.contains(name)) {
                 values.extend(node.output.iter().filter(|name| !name.is_empty()).cloned());
             }

@@ -136,7 +136,7 @@ impl Postprocessor {
                         readout.candidates.clear();
                         readout.candidates.extend(slots.take_while(|slot| slot.number != 0).map(std::mem::take));
                         let extras = picture_part::<f32>(extras, picture, rows * extras_len);
-                        let numbered = readout.candidates.iter().map(|it| it.number as usize).max().unwrap_or(0);
+                        let numbered = Candidate::highest_number(&readout.candidates);
                         extras[..numbered * extras_len].clone_into(&mut readout.values);
                     }
                     HeadBuffers::Map { map, counts, cells, .. } => {

@@ -74,6 +74,11 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// It is above the list's length if the list has been thinned.
+    pub fn highest_number(candidates: &[Self]) -> usize {
+        candidates.iter().map(|it| it.number as usize).max().unwrap_or(0)
+    }
+
     /// This candidate's `len` extras, among a [`Readout`]'s values.
     pub fn extras<'a>(&self, values: &'a [f32], len: usize) -> &'a [f32] {
         &values[(self.number as usize - 1) * len..][..len]

@@ -42,11 +42,10 @@ impl Evidence {
     pub fn new(candidates: &[Candidate], head: &Head) -> Self {
         let confident = candidates.iter().filter(|it| it.score >= MIN_SCORE).count();
         let may_flood = head.rows() >= MIN_FLOODED_ROWS && head.tables()[0].class_ids.is_none();
-        // The gaps in the numbers are duplicates of a sound box, which the GPU has dropped.
-        let numbered = candidates.iter().map(|it| it.number as usize).max().unwrap_or(0);
         Self {
             is_flooded: may_flood && confident as f32 > FLOODED_SHARE * head.rows() as f32,
-            boxes: numbered.saturating_sub(candidates.len()),
+            // The gaps in the numbers are duplicates of a sound box, which the GPU has dropped.
+            boxes: Candidate::highest_number(candidates).saturating_sub(candidates.len()),
             tiny: 0,
             misplaced: 0,
         }
