@@ -50,6 +50,12 @@ DEVICE bool is_finite(float value) { return (bits(value) & 0x7f800000) != 0x7f80
 // Not `__syncthreads`: clang 14 moves the load of a shared variable above that, if nothing takes its address.
 DEVICE void barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
 
+// The threads from `first` on copy a word each.
+template <typename T> DEVICE void copy_together(T& to, T const& from, u32 first = 0) {
+    u32 word = thread() - first;
+    if (word < sizeof(T) / 4) reinterpret_cast<u32*>(&to)[word] = reinterpret_cast<u32 const*>(&from)[word];
+}
+
 DEVICE u64 nanoseconds() {
     u64 now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

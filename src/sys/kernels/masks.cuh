@@ -93,9 +93,7 @@ KERNEL masks(Prototypes prototypes, MaskQuery const* queries, u32 const* wants_c
     SHARED float weights[MAX_PROTOTYPES];
     SHARED float sums[THREADS / WARP];
     u32 object = picture();
-    if (thread() < int(sizeof(MaskQuery) / 4)) {
-        reinterpret_cast<u32*>(&query)[thread()] = reinterpret_cast<u32 const*>(queries + object)[thread()];
-    }
+    copy_together(query, queries[object]);
     if (thread() == WARP) writes_cells = *wants_cells;
     barrier();
     Window window = query.window;

@@ -222,9 +222,7 @@ DEVICE void pad(Sampling const& s, int y, InputTensor tensor) {
 
 // Copies this block's descriptor to shared memory. Returns whether its place in the batch has a frame.
 DEVICE bool load_descriptor(FrameDescriptor const* descriptors, FrameDescriptor& frame) {
-    if (thread() < int(sizeof(FrameDescriptor) / 4)) {
-        reinterpret_cast<u32*>(&frame)[thread()] = reinterpret_cast<u32 const*>(descriptors + picture())[thread()];
-    }
+    copy_together(frame, descriptors[picture()]);
     barrier();
     return frame.format != NO_FRAME;
 }

@@ -62,12 +62,6 @@ DEVICE void add_points(u64 frame, PixelReader const& reader, Patch const& patch,
     }
 }
 
-// The threads from `first` on copy a word each.
-template <typename T> DEVICE void copy_together(T& to, T const& from, u32 first) {
-    u32 word = thread() - first;
-    if (word < sizeof(T) / 4) reinterpret_cast<u32*>(&to)[word] = reinterpret_cast<u32 const*>(&from)[word];
-}
-
 // A block makes one box's histogram at a time. `patches` has room for a patch for each block, used or not.
 KERNEL histograms(HistogramRequest const* request, Patch const* patches, u16* all) {
     SHARED u32 bins[HISTOGRAM_LEN];
@@ -77,7 +71,7 @@ KERNEL histograms(HistogramRequest const* request, Patch const* patches, u16* al
     u32 index = block();
     do {
         if (thread() < HISTOGRAM_LEN) bins[thread()] = 0;
-        copy_together(patch, patches[index], 0);
+        copy_together(patch, patches[index]);
         barrier();
         if (index >= asked.patches) return;
         add_points(asked.frame, asked.reader, patch, bins);
