@@ -6,6 +6,9 @@ use super::proto::{Attribute, Graph, Model, Node, Opset, Tensor, ValueInfo, elem
 
 const INPUT_SHAPE: [usize; 4] = [1, 3, 96, 128];
 const CHANNELS: [i32; 5] = [3, 32, 32, 32, 8];
+/// The YOLOs use SiLU, which TensorRT treats differently from ReLU. In an INT8 engine it is fused with the second
+/// convolution, and must be kept apart from the first.
+const SILU_LAYERS: usize = 2;
 
 impl Onnx {
     pub fn sample_network() -> Self {
@@ -25,7 +28,13 @@ impl Onnx {
             });
             let shape = [Attribute::ints("kernel_shape", vec![3, 3]), Attribute::ints("strides", vec![2, 2])];
             graph.node.push(Node::new("Conv", &[&last, &weights], &sums, shape));
-            graph.node.push(Node::new("Relu", &[&sums], &output, []));
+            if layer < SILU_LAYERS {
+                let gate = format!("gate{layer}");
+                graph.node.push(Node::new("Sigmoid", &[&sums], &gate, []));
+                graph.node.push(Node::new("Mul", &[&sums, &gate], &output, []));
+            } else {
+                graph.node.push(Node::new("Relu", &[&sums], &output, []));
+            }
             last = output;
         }
         graph.output.push(ValueInfo::of_type(last, element::F32));
