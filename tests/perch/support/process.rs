@@ -17,7 +17,9 @@ pub fn eventually<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
 
 #[track_caller]
 pub fn eventually_within<T>(timeout: Duration, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + timeout;
+    // TensorRT 8 and 10 take minutes over some of the engines that the tests wait for.
+    let asked = std::env::var("PERCH_TEST_WAIT_S").map_or(0, |it| it.parse().expect("PERCH_TEST_WAIT_S is in seconds"));
+    let deadline = Instant::now() + timeout.max(Duration::from_secs(asked));
     loop {
         if let Some(value) = check() {
             return value;
