@@ -2,6 +2,8 @@
 
 import re
 
+import numpy
+import onnx
 import pytest
 from conftest import LANDSCAPE, PHONE, eventually
 from helpers import (
@@ -161,6 +163,42 @@ def test_nothing_is_lost_without_a_question_and_a_renamed_line_keeps_its_totals(
     press(page, "Discard")
     expect(page.locator("#editor")).to_be_hidden()
     assert saved(perch, "line")["door"]["inside"][0] > 0.3
+
+
+def write_oriented_model(path):
+    """It finds one slanting ship, whatever the picture shows."""
+    table = numpy.zeros((1, 6, 84), numpy.float32)
+    table[0, :, 0] = [32, 24, 20, 8, 0.9, 0.5]
+    model = onnx.parser.parse_model("""
+        <ir_version: 7, opset_import: ["" : 13]>
+        ships (float[1, 3, 64, 64] images) => (float[1, 6, 84] output0) <float zero = {0}> {
+            mean = ReduceMean <keepdims = 0> (images)
+            nothing = Mul (mean, zero)
+            output0 = Add (table, nothing)
+        }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, path)
+
+
+def test_the_anchor_that_is_shown_is_the_one_that_counts_with_either_kind_of_box(perch, visit):
+    write_oriented_model(perch.folder / "ships.onnx")
+    perch.run(f"[model.a_ships]\nsource = 'ships.onnx'\npreset = 'yolo11-obb'\nlabels = ['ship']\n{SLOW_ROAD}")
+    page = visit()
+    wait_for_frame(page, "clock")
+    wait_for_frame(page, "ship")
+    press(page, "Add zone")
+    expect(page.locator("#editor-model")).to_have_value("a_ships")
+    expect(page.locator("#editor-rule")).to_contain_text("the dot at its centre")
+    mark(page, (0.1, 0.1), (0.9, 0.1), (0.9, 0.9))
+    save(page)
+    assert "anchor" not in saved(perch, "zone")["zone-1"]
+
+    # The other model's default is the feet, so the centre now has to be written down.
+    edit(page, "zone-1")
+    page.locator("#editor-model").select_option("objects")
+    expect(page.locator("#editor-rule")).to_contain_text("the dot at its centre")
+    save(page)
+    assert saved(perch, "zone")["zone-1"]["anchor"] == "center"
 
 
 @on_both_screens

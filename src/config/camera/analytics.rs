@@ -202,9 +202,7 @@ impl Detectors<'_> {
         if let Some(labels) = labels {
             check_labels(model, labels)?;
         }
-        // The middle of the upright box's bottom side need not lie on a slanting object.
-        let anchor =
-            anchor.unwrap_or(if model.settings.preset.is_oriented() { Anchor::Center } else { Anchor::Bottom });
+        let anchor = anchor.unwrap_or(model.default_anchor());
         Ok(Filter { model: model.name.clone(), labels: labels.clone().unwrap_or_default(), anchor, sizes })
     }
 }

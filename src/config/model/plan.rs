@@ -1,6 +1,7 @@
 //! A model's checked settings.
 
 use super::cascade::CascadePlan;
+use crate::analytics::settings::Anchor;
 use crate::engine::settings::ModelSettings;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -27,6 +28,12 @@ impl ModelPlan {
             cascade: None,
             known_labels: OnceLock::new(),
         }
+    }
+
+    /// The anchor of a zone or line that names none.
+    pub fn default_anchor(&self) -> Anchor {
+        // The middle of the upright box's bottom side need not lie on a slanting object.
+        if self.settings.preset.is_oriented() { Anchor::Center } else { Anchor::Bottom }
     }
 
     /// The model's labels, or `None` if they are known only once it has loaded. It is also `None` for a file that does

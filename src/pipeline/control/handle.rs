@@ -3,6 +3,7 @@
 use super::commands::Commands;
 use super::health_reader::HealthReader;
 use super::topology::CurrentTopology;
+use crate::analytics::settings::Anchor;
 use crate::config::store::Store;
 use crate::config::{CameraPlan, ModelPlan, ScenePlan};
 use crate::pipeline::camera::PreviewSubscription;
@@ -52,6 +53,7 @@ pub struct ModelDescription {
     pub info: Option<Arc<ModelInfo>>,
     /// As they are reported, after `rename`. It is empty until the model has loaded.
     pub labels: Vec<Arc<str>>,
+    pub default_anchor: Anchor,
 }
 
 impl ModelDescription {
@@ -62,7 +64,7 @@ impl ModelDescription {
         let mut labels = engine.plan().settings.preset.selection(own, None).unwrap_or_default().reported_labels(own);
         let mut seen = BTreeSet::new();
         labels.retain(|label| seen.insert(Arc::clone(label)));
-        Self { name: engine.name.clone(), on, info, labels }
+        Self { name: engine.name.clone(), on, info, labels, default_anchor: engine.plan().default_anchor() }
     }
 }
 

@@ -79,7 +79,7 @@ fn is_detector(model: &ModelDescription) -> bool {
 
 fn model(model: &ModelDescription) -> Value {
     let labels = if is_detector(model) { &model.labels[..] } else { &[] };
-    json!({"name": model.name, "labels": labels})
+    json!({"name": model.name, "labels": labels, "default_anchor": model.default_anchor})
 }
 
 fn camera(handle: &Handle, camera: &CameraDescription, models: &[ModelDescription], health: &Value) -> Value {

@@ -56,7 +56,7 @@ interface State {
   has_history: boolean;
   scenes: string[];
   scene: string | null;
-  models: { name: string; labels: string[] }[];
+  models: { name: string; labels: string[]; default_anchor: string }[];
   cameras: Camera[];
   /** The page adds these two. */
   mayChange: boolean;

@@ -23,30 +23,32 @@ function freeName(camera, kind, number = 1) {
 export class Form {
   outline;
   #shape;
+  #models;
   #distances;
   #untouched;
 
   /** @param {Shape} shape @param {Camera} camera @param {State} state @param {() => Frame | undefined} frame */
   constructor(shape, camera, state, frame) {
     const { kind, name, points, inside, version } = shape;
-    const { noun, anchor } = KINDS[kind];
+    const { noun, isNamed } = KINDS[kind];
     this.#shape = shape;
+    this.#models = state.models;
     this.outline = new Outline(points, inside ? sideOf(points, inside) : -1);
     this.#distances = new Distances(shape);
     setText(byId("editor-title"), version ? `Edit the ${noun}` : `New ${noun}`);
-    nameField.value = anchor && !version ? freeName(camera, kind) : name;
+    nameField.value = isNamed && !version ? freeName(camera, kind) : name;
     // A model that is still loading is not among the detectors.
     setOptions(modelChoice, [...new Set([...camera.detectors, ...(shape.model ? [shape.model] : [])])]);
     modelChoice.value = shape.model ?? camera.detectors.find((it) => camera.running.includes(it)) ?? camera.detectors[0];
-    anchorChoice.value = shape.anchor ?? anchor ?? "";
+    anchorChoice.value = shape.anchor ?? this.#defaultAnchor(modelChoice.value) ?? "";
     const offerLabels = (chosen) => {
       const seen = frame()?.results.find((result) => result.model === modelChoice.value)?.detections ?? [];
       showLabels(chosen, seen.map((it) => it.label), state.models.find((it) => it.name === modelChoice.value)?.labels ?? []);
     };
     offerLabels(shape.labels ?? []);
     modelChoice.onchange = () => offerLabels([]);
-    nameField.required = Boolean(anchor);
-    byId("editor-filter").hidden = !anchor;
+    nameField.required = Boolean(isNamed);
+    byId("editor-filter").hidden = !isNamed;
     byId("editor-model-row").hidden = camera.detectors.length < 2;
     byId("editor-ground").hidden = kind !== "ground";
     byId("editor-flip").hidden = kind !== "line";
@@ -64,6 +66,18 @@ export class Form {
     return this.#content() !== this.#untouched;
   }
 
+  /** @param {Shape["model"]} model */
+  #defaultAnchor(model) {
+    return KINDS[this.#shape.kind].anchor ?? this.#models.find((it) => it.name === model)?.default_anchor;
+  }
+
+  /** Whether the shape gets this anchor with this model even if the config is not told. @param {Draft} draft */
+  #isImplied({ model, anchor }) {
+    const { anchor: savedAnchor, model: savedModel } = this.#shape;
+    if (!savedAnchor) return anchor === this.#defaultAnchor(model);
+    return anchor === savedAnchor && this.#defaultAnchor(model) === this.#defaultAnchor(savedModel);
+  }
+
   #content() {
     return JSON.stringify([this.name, this.draft(), this.#distances.typed]);
   }
@@ -75,17 +89,17 @@ export class Form {
     const isAsSaved = savedInside && `${points}` === `${savedPoints}` && side === sideOf(points, savedInside);
     const hasSides = kind === "line" && points.length > 1;
     const inside = isAsSaved ? savedInside : hasSides ? clampAndRound(pointBeside(points, 0.1 * side)) : undefined;
-    const filter = KINDS[kind].anchor ? { model: modelChoice.value, labels: chosenLabels(), anchor: anchorChoice.value } : {};
+    const filter = KINDS[kind].isNamed ? { model: modelChoice.value, labels: chosenLabels(), anchor: anchorChoice.value } : {};
     return { kind, name, points, inside, ...filter, crossings: kind === "zone" || kind === "ignore" ? crossingEdges(points) : [] };
   }
 
   /** What is sent to perch. It throws a RangeError if the ground's distances are wrong. @returns {Drawing} */
   drawing() {
-    const { kind, points, inside, model, labels, anchor } = this.draft();
+    const draft = this.draft();
+    const { kind, points, inside, model, labels, anchor } = draft;
     if (kind === "ground") return { points, metres: this.#distances.metres() };
     if (kind === "region") return { points: [Math.min, Math.max].map((end) => [0, 1].map((axis) => end(...points.map((it) => it[axis])))) };
-    // An anchor that has not been changed stays out of the config.
-    return { points, inside, model, labels, anchor: anchor === (this.#shape.anchor ?? KINDS[kind].anchor) ? undefined : anchor };
+    return { points, inside, model, labels, anchor: this.#isImplied(draft) ? undefined : anchor };
   }
 
   /** Brings the instructions and Save in line with the outline. */

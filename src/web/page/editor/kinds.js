@@ -3,21 +3,29 @@
 const CORNERS = ["Mark the corners on the picture, in order.", "Drag a corner to move it, or a small dot to add one."];
 
 /**
- * `steps` are the instructions for a shape that has too few points, and for one that has enough. Only a kind with an
- * `anchor` has a name and a filter.
- * @type {Record<ShapeKind, { noun: string, min: number, max: number, steps: string[], anchor?: string, loss: string }>}
+ * `steps` are the instructions for a shape that has too few points, and for one that has enough. Only a kind that
+ * `isNamed` has a filter. A kind with no `anchor` of its own takes its model's.
+ * @type {Record<ShapeKind, { noun: string, min: number, max: number, steps: string[], isNamed?: true, anchor?: string, loss: string }>}
  */
 export const KINDS = {
-  zone: { noun: "zone", min: 3, max: 256, steps: CORNERS, anchor: "bottom", loss: "It will count nothing more." },
+  zone: { noun: "zone", min: 3, max: 256, steps: CORNERS, isNamed: true, loss: "It will count nothing more." },
   line: {
     noun: "line",
     min: 2,
     max: 2,
     steps: ["Mark both ends on the picture.", "Crossing with the arrow counts as “in”."],
-    anchor: "bottom",
+    isNamed: true,
     loss: "Its totals will be lost.",
   },
-  ignore: { noun: "ignored area", min: 3, max: 256, steps: CORNERS, anchor: "center", loss: "What is in it will count again." },
+  ignore: {
+    noun: "ignored area",
+    min: 3,
+    max: 256,
+    steps: CORNERS,
+    isNamed: true,
+    anchor: "center",
+    loss: "What is in it will count again.",
+  },
   region: {
     noun: "region",
     min: 2,

@@ -23,8 +23,8 @@ export function showShapes({ name: camera, shapes, detectors }, { mayChange, isL
 
   for (const kind of /** @type {ShapeKind[]} */ (Object.keys(KINDS))) {
     const button = buttonById(`draw-${kind}`);
-    const saved = KINDS[kind].anchor ? undefined : shapes.find((shape) => shape.kind === kind);
-    if (!KINDS[kind].anchor) setText(button, `${saved ? "Edit" : "Set"} ${kind}`);
+    const saved = KINDS[kind].isNamed ? undefined : shapes.find((shape) => shape.kind === kind);
+    if (!KINDS[kind].isNamed) setText(button, `${saved ? "Edit" : "Set"} ${kind}`);
     button.disabled = Boolean(isLost) || (kind !== "region" && !detectors.length);
     button.onclick = () => edit(saved ?? { kind, name: "", points: [] });
   }
