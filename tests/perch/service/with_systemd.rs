@@ -270,3 +270,23 @@ fn the_tarball_runs_the_demo_by_itself_and_carries_the_notices() {
     let notices = fs::read_to_string(workdir.path("share/doc/perch/THIRD-PARTY")).unwrap();
     assert!(notices.contains("\nrustls 0.") && notices.contains("Permission is hereby granted"));
 }
+
+#[test]
+#[ignore = "needs dpkg, python3 and the sources of every crate"]
+fn every_link_in_the_installed_manual_leads_to_a_file() {
+    let workdir = WorkDir::new();
+    succeed(Command::new("tar").arg("-xf").arg(&*TARBALL).arg("--strip-components=1").current_dir(workdir.path("")));
+    let mut checked = 0;
+    for folder in ["share/doc/perch", "share/doc/perch/guides"].map(|name| workdir.path(name)) {
+        let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+        for page in files.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+            let text = fs::read_to_string(&page).unwrap();
+            let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+            for target in targets.filter(|target| !target.contains("://")) {
+                assert!(folder.join(target).exists(), "{} links to {target}", page.display());
+                checked += 1;
+            }
+        }
+    }
+    assert!(checked > 100, "{checked}");
+}
