@@ -1,4 +1,4 @@
-//! Plain data that every other layer shares.
+//! The data and the small helpers that every other layer shares.
 
 pub mod backoff;
 pub mod buffer;

@@ -1,4 +1,4 @@
-//! Pure work on pixels and tensors: preparing, decoding and drawing.
+//! Work on pixels and tensors: reading pictures, preparing, decoding and drawing.
 
 pub mod blur;
 mod brush;
