@@ -94,7 +94,7 @@ mod with_gpu {
     #[test]
     #[ignore = "needs an NVIDIA GPU"]
     fn both_decoders_give_the_same_crossings_and_nearly_the_same_ap() {
-        let workdir = WorkDir::new();
+        let workdir = WorkDir::new().with_kept_engines();
         let [video, labels, photos] =
             ["video/people.mp4", "coco/instances.json", "coco/images"].map(|name| data(name).display().to_string());
         let [on_gpu, on_cpu] = ["gpu", "cpu"].map(|decoder| {

@@ -17,12 +17,11 @@ fn real_model() -> String {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn photos_reach_a_subscriber_through_a_graph_and_score_as_the_reference_does() {
-    let workdir = WorkDir::new();
+    let workdir = WorkDir::new().with_kept_engines();
     let broker = Mosquitto::start();
     let photos = data("coco/images").display().to_string();
     let tables = format!("{}[camera.a]\nsource = {photos:?}\n", on_gpu("m", &real_model()).replace("tensorrt", "auto"));
-    let (log, subscriber) = run_to_end(&workdir, &broker, &tables);
-    assert!(log.contains("building an engine"), "{log}");
+    let (_, subscriber) = run_to_end(&workdir, &broker, &tables);
     let results = json_of(&subscriber, RESULTS);
     let detections: usize = results.iter().map(|result| labels(result).len()).sum();
     assert!(results.len() == 64 && detections.abs_diff(292) <= 12, "{detections} in {}", results.len());
@@ -87,6 +86,7 @@ fn a_cached_engine_serves_while_another_is_built() {
     assert!(json_of(&subscriber, "perch/t/results/a/cached").iter().any(|it| number(&it["frame"]) + 10 < first_built));
     let engines = &subscriber.wait_for_json(HEALTH, |health| health["state"] == "ready")["engines"];
     assert_eq!([&engines["cached"]["graph"], &engines["built"]["graph"]], [true; 2]);
+    assert!(perch.log().contains("building an engine for yolox_nano.onnx"));
     assert_eq!(perch.stop(), Some(0));
 }
 
@@ -129,7 +129,7 @@ fn batches_are_added_while_serving_and_each_frame_keeps_its_own_result() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn four_engines_together_give_what_each_gives_alone_on_a_hundred_starts() {
-    let workdir = workdir_with(&[RED, BLUE]);
+    let workdir = workdir_with(&[RED, BLUE]).with_kept_engines();
     for photo in ["000000241668.jpg", "000000491008.jpg", "000000359937.jpg"] {
         fs::copy(data("coco/images").join(photo), workdir.path("frames").join(photo)).unwrap();
     }
@@ -144,7 +144,7 @@ fn four_engines_together_give_what_each_gives_alone_on_a_hundred_starts() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn batched_crops_on_the_gpu_have_the_pixels_of_the_cpus() {
-    let workdir = WorkDir::new();
+    let workdir = WorkDir::new().with_kept_engines();
     let broker = Mosquitto::start();
     let photos = data("coco/images").display().to_string();
     let mut echo = tiny::Graph::default();

@@ -155,7 +155,7 @@ mod with_gpu {
     #[test]
     #[ignore = "needs a GPU, TensorRT and the test data"]
     fn tensorrt_agrees_with_the_cpu() {
-        let report = examine(&WorkDir::new(), &yolox(""), 0);
+        let report = examine(&WorkDir::new().with_kept_engines(), &yolox(""), 0);
         assert_finds(&report, "CUDA", "ok", "(sm_");
         assert_finds(&report, "TensorRT", "ok", "through the shim");
         assert_finds(&report, "self-test", "ok", "as the CPU does");

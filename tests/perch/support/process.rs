@@ -49,34 +49,52 @@ pub struct Finished {
     pub stderr: String,
 }
 
-/// The file that `PERCH_TEST_TIMINGS` names, and its place in a working folder.
-fn timings() -> Option<(PathBuf, String)> {
-    let shared = PathBuf::from(std::env::var_os("PERCH_TEST_TIMINGS")?);
-    let own = format!("cache/engines/{}", shared.file_name()?.display());
-    Some((shared, own))
+/// A cache folder that outlasts the tests. It spares TensorRT 8 and 10 minutes in each build.
+fn kept_cache() -> Option<PathBuf> {
+    std::env::var_os("PERCH_TEST_CACHE").map(|folder| std::path::absolute(folder).unwrap())
 }
 
-/// Many tests build the same small models, so each hands its timings on to the next.
+/// Copies TensorRT's timings of kernels from one cache to another that has fewer.
+fn hand_on_timings(from: &Path, to: &Path) {
+    let files = fs::read_dir(from.join("engines")).into_iter().flatten().map(|entry| entry.unwrap().path());
+    for source in files.filter(|path| path.extension().is_some_and(|it| it == "timing")) {
+        let folder = to.join("engines");
+        let target = folder.join(source.file_name().unwrap());
+        let [new, old] = [&source, &target].map(|path| fs::read(path).unwrap_or_default());
+        if new.len() > old.len() {
+            fs::create_dir_all(&folder).unwrap();
+            let file = tempfile::NamedTempFile::new_in(folder).unwrap();
+            fs::write(&file, new).unwrap();
+            file.persist(target).unwrap();
+        }
+    }
+}
+
 impl Drop for WorkDir {
     fn drop(&mut self) {
-        let Some((shared, own)) = timings() else { return };
-        let [old, new] = [&shared, &self.path(&own)].map(|path| fs::read(path).unwrap_or_default());
-        if new.len() > old.len() {
-            let file = tempfile::NamedTempFile::new_in(shared.parent().unwrap()).unwrap();
-            fs::write(&file, new).unwrap();
-            file.persist(shared).unwrap();
+        if let Some(kept) = kept_cache() {
+            hand_on_timings(&self.path("cache"), &kept);
         }
     }
 }
 
 impl WorkDir {
-    /// Its cache begins with the timings that `PERCH_TEST_TIMINGS` names, which spare TensorRT minutes in each build.
     pub fn new() -> Self {
         let workdir = Self(tempfile::tempdir().unwrap());
-        if let Some((shared, own)) = timings() {
-            workdir.write(&own, fs::read(shared).unwrap());
+        if let Some(kept) = kept_cache() {
+            hand_on_timings(&kept, &workdir.path("cache"));
         }
         workdir
+    }
+
+    /// For a test that needs a slowly built engine, and is not about building it.
+    pub fn with_kept_engines(self) -> Self {
+        if let Some(kept) = kept_cache() {
+            fs::create_dir_all(&kept).unwrap();
+            let _ = fs::remove_dir_all(self.path("cache"));
+            std::os::unix::fs::symlink(kept, self.path("cache")).unwrap();
+        }
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -15,7 +15,7 @@ fn input(photo: &Path) -> Vec<u8> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn clients_at_once_get_the_cpus_answers_in_fp32_tensors_from_an_fp16_engine() {
-    let workdir = workdir_with(&[RED]);
+    let workdir = workdir_with(&[RED]).with_kept_engines();
     let port = free_port();
     let on_cpu = TINY.replace("tiny.onnx", &data("models/yolox_nano.onnx").to_string_lossy());
     let tables = format!("{}{}{LIVE}", on_cpu.replace("'cpu'", "'tensorrt'"), on_cpu.replace("model.m", "model.cpu"));
