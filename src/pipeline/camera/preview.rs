@@ -62,6 +62,8 @@ struct TapState {
     taken: Progress,
     /// Whether the latest subscriber has had a preview.
     has_shown: bool,
+    /// Counts the previews that have become `newest`.
+    arrivals: u64,
 }
 
 /// A viewer's end of a camera's previews.
@@ -82,6 +84,14 @@ impl PreviewSubscription {
         state.taken = Progress::default();
         self.0.filled.wait_while_for(&mut state, |state| state.newest.is_none(), timeout);
         state.newest.is_some()
+    }
+
+    /// Waits up to `timeout` for the models to finish another frame, and returns whether they did. A preview that is
+    /// waiting stays until a newer one replaces it.
+    pub fn wait_for_newer(&self, timeout: Duration) -> bool {
+        let mut state = self.0.state.lock();
+        let before = state.arrivals;
+        !self.0.filled.wait_while_for(&mut state, |state| state.arrivals == before, timeout).timed_out()
     }
 
     /// The newest preview that has not been taken, if there is one within `timeout`. They come in frame order.
@@ -127,6 +137,7 @@ impl PreviewTap {
     fn show(&self, state: &mut TapState, preview: Preview, captured: Instant) {
         state.newest = Some((preview, captured));
         state.has_shown = true;
+        state.arrivals += 1;
         self.filled.notify_one();
     }
 

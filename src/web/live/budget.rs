@@ -40,15 +40,15 @@ struct Reading {
 }
 
 impl Budget {
-    /// Waits until previews have CPU time again, and then charges that of `work` to them.
-    pub fn spend<T>(&self, work: impl FnOnce() -> T) -> T {
+    /// Waits until previews have CPU time again, and then charges that of `work` to them. `work` is told whether CPU
+    /// time is so scarce that it had to wait.
+    pub fn spend<T>(&self, work: impl FnOnce(bool) -> T) -> T {
         let mut turn = self.turn.lock();
-        if let Some(next) = *turn {
-            thread::sleep(next.saturating_duration_since(Instant::now()));
-        }
+        let pause = turn.map_or(Duration::ZERO, |next| next.saturating_duration_since(Instant::now()));
+        thread::sleep(pause);
         let began = Instant::now();
         let before = cpu_time(ClockId::ThreadCPUTime);
-        let outcome = work();
+        let outcome = work(!pause.is_zero());
         let cost = cpu_time(ClockId::ThreadCPUTime).saturating_sub(before);
         *turn = Some(began + interval(cost, self.meter.lock().charge(cost)));
         outcome

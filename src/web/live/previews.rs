@@ -29,6 +29,8 @@ const MOTION_CELLS: u32 = 48;
 const QUALITY: u8 = 75;
 /// At this nice value, a camera or engine that shares a core with a preview thread gets nine tenths of it.
 const NICENESS: i32 = 10;
+/// The longest that a preview waits for a gap between frames. A slower camera leaves gaps that are hard to miss.
+const GAP_TIMEOUT: Duration = Duration::from_millis(70);
 const FRAME_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Serialize)]
@@ -101,7 +103,14 @@ fn encode_while_watched(handle: &Handle, latest: &LatestPreviews, budget: &Budge
             continue;
         }
         // The preview is taken only when its turn has come, so that it is the newest.
-        let encode_newest = || subscription.next(Duration::ZERO).map(|preview| encode(camera, preview, size));
+        let encode_newest = |is_cpu_scarce| {
+            // A large preview takes most of the gap between two frames, so it begins with that gap. Thumbnails are
+            // quick, and so many that their waits would add up.
+            if is_cpu_scarce && size > SIZES[0] {
+                subscription.wait_for_newer(GAP_TIMEOUT);
+            }
+            subscription.next(Duration::ZERO).map(|preview| encode(camera, preview, size))
+        };
         if let Some(encoded) = budget.spend(encode_newest) {
             latest.store(camera, encoded?);
         }

@@ -48,6 +48,24 @@ fn shown(viewer: &PreviewSubscription) -> Option<(u64, usize)> {
 }
 
 #[test]
+fn a_viewer_can_wait_for_the_end_of_the_next_frame_and_keeps_the_last_if_none_comes() {
+    let camera = Camera::new(2);
+    let viewer = PreviewSubscription::new(&camera.tap, 100.0);
+    drop(camera.begin(1, None, &[]));
+    assert!(!viewer.wait_for_newer(Duration::from_millis(1)));
+    assert_eq!(shown(&viewer), Some((1, 0)));
+    drop(camera.begin(2, None, &[]));
+    std::thread::scope(|threads| {
+        let waiting = threads.spawn(|| viewer.wait_for_newer(Duration::from_secs(60)));
+        for number in (3..).take_while(|_| !waiting.is_finished()) {
+            drop(camera.begin(number, None, &[]));
+        }
+        assert!(waiting.join().unwrap());
+    });
+    assert!(shown(&viewer) > Some((2, 0)));
+}
+
+#[test]
 fn an_unwatched_camera_makes_no_preview_and_a_slow_viewer_holds_one_buffer() {
     let camera = Camera::new(2);
     assert!(camera.begin(0, None, &[]).is_none());
