@@ -113,6 +113,7 @@ def test_a_stale_save_is_refused_and_the_drawing_is_kept(perch, visit, screen):
     press(second, "Save mine anyway")
     expect(second.locator("#editor")).to_be_hidden()
     assert saved(perch, "zone")["porch"]["points"][0] == near([(0.05, 0.1)])[0]
+    assert saved(perch, "zone")["porch"]["anchor"] == second.get_by_label("Anchor").input_value()
 
     # The file has this line, and perch has not reloaded it.
     by_hand = perch.config.read_text() + GATE

@@ -145,6 +145,8 @@ export class Editor {
     // A new shape whose name is taken needs only another name.
     if (error.status !== PRECONDITION_FAILED || (!session.shape.version && name)) return undefined;
     const question = `Not ${done}: ${error.message}.`;
-    return (await ask(question, drawing ? "Save mine anyway" : "Delete it anyway", "Go back")) && this.#send(session, drawing, error.version);
+    // What the config holds now may imply another anchor than the one that is shown.
+    const whole = drawing && { ...drawing, anchor: form.draft().anchor };
+    return (await ask(question, drawing ? "Save mine anyway" : "Delete it anyway", "Go back")) && this.#send(session, whole, error.version);
   }
 }
