@@ -1,7 +1,8 @@
-//! Wall time, which only labels messages. All logic runs on `Instant`.
+//! The clocks that other programs know. They only label things, and all logic runs on `Instant`.
 
 use super::result::rounded;
-use std::sync::Arc;
+use rustix::time::{ClockId, clock_gettime};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 pub const START_OF_2026: Duration = Duration::from_secs(1_767_225_600);
@@ -14,6 +15,22 @@ pub trait WallClock: Send + Sync {
 
     /// Whether the time can be trusted, as far as the system knows.
     fn is_synced(&self) -> bool;
+}
+
+/// What `CLOCK_MONOTONIC` read at `at`. Drivers and other programs give their times on that clock.
+pub fn monotonic_time(at: Instant) -> Duration {
+    static ZERO: LazyLock<Instant> = LazyLock::new(|| zero_of(read_monotonic));
+    at.saturating_duration_since(*ZERO)
+}
+
+fn read_monotonic() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// When a clock read zero. A delay before a reading makes that seem earlier, so the latest of a few counts. The first
+/// reading in a process is always slow, since it looks for the kernel's function.
+fn zero_of(mut read: impl FnMut() -> Duration) -> Instant {
+    (1..5).fold(Instant::now() - read(), |latest, _| latest.max(Instant::now() - read()))
 }
 
 /// RFC 3339 in UTC with milliseconds, whatever the clock has been set to.
@@ -35,6 +52,18 @@ pub fn millis(duration: Duration) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slow_reading_does_not_shift_the_monotonic_clock() {
+        let zero = Instant::now();
+        let mut delays = [Duration::from_secs(3600)].into_iter();
+        let found = zero_of(|| zero.elapsed() + delays.next().unwrap_or_default());
+        assert!(found <= zero && zero - found < Duration::from_secs(60));
+
+        let before = read_monotonic();
+        let now = monotonic_time(Instant::now());
+        assert!((before..read_monotonic() + Duration::from_secs(60)).contains(&now));
+    }
 
     #[test]
     fn any_time_has_a_label() {

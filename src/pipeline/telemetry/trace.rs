@@ -1,11 +1,11 @@
 //! `--trace`: every frame's stages, in the JSON array format that Perfetto opens.
 
 use super::timing::Stages;
+use crate::types::clock::monotonic_time;
 use crate::types::progress::Progress;
 use crate::types::queue_health::QueueHealth;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::fs::File;
@@ -97,9 +97,6 @@ impl Trace {
 
 struct TraceWriter {
     file: BufWriter<File>,
-    origin: Instant,
-    /// `CLOCK_MONOTONIC` at `origin`. The trace uses that clock, so that other programs can relate their times to it.
-    monotonic_origin: Duration,
     /// By name. A camera and model have several rows if their frames overlap.
     rows: HashMap<String, Vec<Row>>,
     row_count: usize,
@@ -113,9 +110,7 @@ struct Row {
 
 impl TraceWriter {
     fn new(file: BufWriter<File>) -> Self {
-        let origin = Instant::now();
-        let monotonic_origin = clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default();
-        Self { file, origin, monotonic_origin, rows: HashMap::new(), row_count: 0 }
+        Self { file, rows: HashMap::new(), row_count: 0 }
     }
 
     fn run(mut self, entries: &Receiver<Entry>, report: impl Fn(WriterProgress)) -> io::Result<()> {
@@ -149,7 +144,7 @@ impl TraceWriter {
     ) -> io::Result<()> {
         let args = json!({"camera": camera, "model": model, "instance": instance, "frame": number});
         let row = self.free_row(format!("{camera} / {model}"), captured, captured + times.latency() + times.publish)?;
-        let mut start = (self.monotonic_origin + (captured - self.origin)).as_micros() as u64;
+        let mut start = monotonic_time(captured).as_micros() as u64;
         for (name, time) in times.named() {
             let micros = time.as_micros() as u64;
             self.event(

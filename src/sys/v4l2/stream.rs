@@ -8,9 +8,9 @@ use super::device::{Device, ioctl_unchecked, signal_changed};
 use super::format::{Format, Plane};
 use super::mapping::Mapping;
 use crate::types::buffer::{Buffer, Heap, Pool};
+use crate::types::clock::monotonic_time;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -193,11 +193,9 @@ impl Drop for Stream {
 /// The driver's timestamp if it is a plausible one on the monotonic clock, and otherwise the current time.
 fn capture_time(info: &abi::BufferInfo) -> Instant {
     let now = Instant::now();
-    let clock = clock_gettime(ClockId::Monotonic);
-    let micros = |seconds: i64, micros: i64| seconds.saturating_mul(1_000_000).saturating_add(micros);
-    let stamp = micros(info.timestamp.tv_sec, info.timestamp.tv_usec);
-    let age =
-        u64::try_from(micros(clock.tv_sec, clock.tv_nsec / 1000).saturating_sub(stamp)).map(Duration::from_micros);
+    let clock = i64::try_from(monotonic_time(now).as_micros()).unwrap_or(i64::MAX);
+    let stamp = info.timestamp.tv_sec.saturating_mul(1_000_000).saturating_add(info.timestamp.tv_usec);
+    let age = u64::try_from(clock.saturating_sub(stamp)).map(Duration::from_micros);
     let is_monotonic = info.flags & abi::BUF_FLAG_TIMESTAMP_MASK == abi::BUF_FLAG_TIMESTAMP_MONOTONIC;
     age.ok().filter(|&age| is_monotonic && age < MAX_FRAME_AGE).and_then(|age| now.checked_sub(age)).unwrap_or(now)
 }
@@ -205,6 +203,7 @@ fn capture_time(info: &abi::BufferInfo) -> Instant {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use rustix::time::{ClockId, clock_gettime};
 
     #[test]
     fn only_a_plausible_timestamp_is_used_as_the_capture_time() {
