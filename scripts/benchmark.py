@@ -62,6 +62,11 @@ def wait_for(check: Callable[[], object], seconds: float = 300) -> None:
         time.sleep(0.05)
 
 
+def clock_offset() -> float:
+    """How far the wall clock, which mosquitto_sub prints, is ahead of CLOCK_MONOTONIC."""
+    return max(time.time() - time.monotonic() for _ in range(5))
+
+
 def percentile(values: list[float], percent: int) -> float:
     return sorted(values)[min(len(values) * percent // 100, len(values) - 1)]
 
@@ -151,7 +156,7 @@ class BrokerRuns:
 
     def messages(self) -> list[tuple[float, str, Json]]:
         """Returns the messages that have arrived, each with its arrival time on CLOCK_MONOTONIC."""
-        offset = time.time() - time.monotonic()
+        offset = clock_offset()
         lines = (line.split(" ", 2) for line in (self.folder / "received").read_text().split("\n")[:-1])
         return [(float(at) - offset, topic, json.loads(payload)) for at, topic, payload in lines if topic != "probe"]
 
@@ -186,9 +191,11 @@ class BrokerRuns:
         return {"start_s": statistics.median(times), "starts_s": times, "rss_mb": statistics.median(peaks)}
 
     def to_subscriber(self, wait: str) -> Json:
-        trace = self.folder / "trace.json"
+        trace, offset = self.folder / "trace.json", clock_offset()
         with self.perch("results/#", 1, wait, True, "--trace", trace):
             time.sleep(self.arguments.seconds)
+        if abs(step := clock_offset() - offset) > 20e-6:
+            raise RuntimeError(f"the wall clock was set by {1000 * step:.2f} ms, which spoils the times; run again")
         events = json.loads(trace.read_text())
         captured = {event["args"]["frame"]: event["ts"] / 1e6 for event in events if event["name"] == "capture"}
         times = [1000 * (at - captured[result["frame"]]) for at, _, result in self.messages()]
