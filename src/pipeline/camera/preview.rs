@@ -60,9 +60,7 @@ struct TapState {
     latest_results: BTreeMap<String, Arc<PreviewResult>>,
     /// The preview that the viewer has taken. It is done with that when it asks for the next.
     taken: Progress,
-    /// Whether the latest subscriber has had a preview.
-    has_shown: bool,
-    /// Counts the previews that have become `newest`.
+    /// How many previews have become `newest` since the latest subscriber came.
     arrivals: u64,
 }
 
@@ -73,7 +71,7 @@ impl PreviewSubscription {
     pub(super) fn new(tap: &Arc<PreviewTap>, fps: f64) -> Self {
         let mut state = tap.state.lock();
         state.subscribers += 1;
-        state.has_shown = false;
+        state.arrivals = 0;
         state.limit = RateLimit::new(Some(fps));
         Self(Arc::clone(tap))
     }
@@ -129,14 +127,13 @@ impl PreviewTap {
     /// Shows an earlier frame, with no results, to a viewer that would otherwise have no picture.
     pub fn show_again(&self, frame: &Frame, number: u64) {
         let mut state = self.state.lock();
-        if state.subscribers > 0 && !state.has_shown && state.pending.is_empty() {
+        if state.subscribers > 0 && state.arrivals == 0 && state.pending.is_empty() {
             self.show(&mut state, Preview { frame: frame.clone(), number, results: Vec::new() }, Instant::now());
         }
     }
 
     fn show(&self, state: &mut TapState, preview: Preview, captured: Instant) {
         state.newest = Some((preview, captured));
-        state.has_shown = true;
         state.arrivals += 1;
         self.filled.notify_one();
     }
