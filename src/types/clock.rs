@@ -19,12 +19,12 @@ pub trait WallClock: Send + Sync {
 
 /// What `CLOCK_MONOTONIC` read at `at`. Drivers and other programs give their times on that clock.
 pub fn monotonic_time(at: Instant) -> Duration {
-    static ZERO: LazyLock<Instant> = LazyLock::new(|| zero_of(read_monotonic));
+    static ZERO: LazyLock<Instant> = LazyLock::new(|| zero_of(|| read_clock(ClockId::Monotonic)));
     at.saturating_duration_since(*ZERO)
 }
 
-fn read_monotonic() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+pub fn read_clock(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
 }
 
 /// When a clock read zero. A delay before a reading makes that seem earlier, so the latest of a few counts. The first
@@ -60,9 +60,9 @@ mod tests {
         let found = zero_of(|| zero.elapsed() + delays.next().unwrap_or_default());
         assert!(found <= zero && zero - found < Duration::from_secs(60));
 
-        let before = read_monotonic();
+        let before = read_clock(ClockId::Monotonic);
         let now = monotonic_time(Instant::now());
-        assert!((before..read_monotonic() + Duration::from_secs(60)).contains(&now));
+        assert!((before..read_clock(ClockId::Monotonic) + Duration::from_secs(60)).contains(&now));
     }
 
     #[test]

@@ -3,8 +3,9 @@
 //! A low priority is not enough. A model on the CPU splits each layer over all cores and waits for the slowest, so even
 //! a small share of one core delays the whole frame.
 
+use crate::types::clock::read_clock;
 use parking_lot::{FairMutex, Mutex};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -47,9 +48,9 @@ impl Budget {
         let pause = turn.map_or(Duration::ZERO, |next| next.saturating_duration_since(Instant::now()));
         thread::sleep(pause);
         let began = Instant::now();
-        let before = cpu_time(ClockId::ThreadCPUTime);
+        let before = read_clock(ClockId::ThreadCPUTime);
         let outcome = work(!pause.is_zero());
-        let cost = cpu_time(ClockId::ThreadCPUTime).saturating_sub(before);
+        let cost = read_clock(ClockId::ThreadCPUTime).saturating_sub(before);
         *turn = Some(began + interval(cost, self.meter.lock().charge(cost)));
         outcome
     }
@@ -66,7 +67,7 @@ impl Meter {
         self.spent += cost;
         if self.last.is_none_or(|last| last.at.elapsed() >= MEASURING_PERIOD) {
             let now =
-                Reading { at: Instant::now(), own_time: cpu_time(ClockId::ProcessCPUTime), idle_time: idle_time() };
+                Reading { at: Instant::now(), own_time: read_clock(ClockId::ProcessCPUTime), idle_time: idle_time() };
             let spent = std::mem::take(&mut self.spent);
             let cores = thread::available_parallelism().map_or(1, usize::from) as f64;
             self.spare_cores = self.last.replace(now).map_or(0.0, |last| spare_cores(last, now, spent, cores));
@@ -82,10 +83,6 @@ fn spare_cores(last: Reading, now: Reading, spent: Duration, cores: f64) -> f64 
     let unused = cores - in_cores(now.own_time.saturating_sub(last.own_time));
     let idle = now.idle_time.zip(last.idle_time).map(|(now, last)| in_cores(now.saturating_sub(last)));
     idle.map_or(unused, |idle| idle.min(unused)) + in_cores(spent)
-}
-
-fn cpu_time(clock: ClockId) -> Duration {
-    clock_gettime(clock).try_into().unwrap_or_default()
 }
 
 fn idle_time() -> Option<Duration> {

@@ -253,12 +253,17 @@ fn a_deploy_survives_a_power_cut_and_so_does_a_broken_config() {
     assert_eq!([board.property("ActiveState"), board.property("NRestarts")], ["active", "0"]);
 }
 
+fn unpacked_tarball() -> WorkDir {
+    let workdir = WorkDir::new();
+    succeed(Command::new("tar").arg("-xf").arg(&*TARBALL).arg("--strip-components=1").current_dir(workdir.path("")));
+    workdir
+}
+
 #[test]
 #[ignore = "needs dpkg, python3 and the sources of every crate"]
 fn the_tarball_runs_the_demo_by_itself_and_carries_the_notices() {
-    let workdir = WorkDir::new();
+    let workdir = unpacked_tarball();
     workdir.write("tiny.onnx", tiny::yolox(32));
-    succeed(Command::new("tar").arg("-xf").arg(&*TARBALL).arg("--strip-components=1").current_dir(workdir.path("")));
     let run = |line: &str| {
         let mut perch = Command::new(workdir.path("bin/perch"));
         perch.args(line.split(' ')).current_dir(workdir.path("")).env_clear().env("HOME", workdir.path(""));
@@ -274,8 +279,7 @@ fn the_tarball_runs_the_demo_by_itself_and_carries_the_notices() {
 #[test]
 #[ignore = "needs dpkg, python3 and the sources of every crate"]
 fn every_link_in_the_installed_manual_leads_to_a_file() {
-    let workdir = WorkDir::new();
-    succeed(Command::new("tar").arg("-xf").arg(&*TARBALL).arg("--strip-components=1").current_dir(workdir.path("")));
+    let workdir = unpacked_tarball();
     let mut checked = 0;
     for folder in ["share/doc/perch", "share/doc/perch/guides"].map(|name| workdir.path(name)) {
         let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
