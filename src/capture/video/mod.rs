@@ -33,7 +33,8 @@ use crate::types::stop::Stop;
 use anyhow::{Result, bail, ensure};
 use decoder::{DecoderInput, DecoderSettings, ProcessDecoder, Route, Scale};
 use frame_queue::{FrameQueue, STOP_CHECK_INTERVAL};
-use network::{NetworkSource, Target};
+use network::{NetworkSource, Origin, Target};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use thread::VideoThread;
@@ -46,6 +47,14 @@ const FIRST_FRAME_TIMEOUT: Duration = Duration::from_secs(20);
 pub fn open(settings: &SourceSettings, context: &SourceContext) -> Result<Box<dyn Source>> {
     let opened = Route::choose(settings, context).and_then(|route| open_with(route, settings, context));
     opened.map_err(|error| with_file_name(&settings.address, error))
+}
+
+/// Plays [`test_clip`] in a loop, and decodes it in just the way that a network camera with the default settings is.
+pub fn open_test_camera(context: &SourceContext) -> Result<Box<dyn Source>> {
+    // The address only decides the route. Nothing connects to it.
+    let settings = SourceSettings::new(Address::parse("rtsp://test-clip.invalid/", Path::new(""))?);
+    let route = Route::choose(&settings, context)?;
+    Ok(Box::new(NetworkSource::open(Origin::Replay(test_clip::frames()), &settings, route, context)?))
 }
 
 /// Fails unless this source has a decoder: the GPU, or else a program that is installed.
@@ -63,8 +72,8 @@ fn open_with(route: impl Into<Route>, settings: &SourceSettings, context: &Sourc
     let Address::Network { url, login } = settings.address.clone() else {
         return Ok(Box::new(open_local(route, settings, context)?));
     };
-    let target = Target::new(url, login, settings.trust.clone());
-    Ok(Box::new(NetworkSource::open(target, settings, route.into(), context)?))
+    let camera = Origin::Camera(Box::new(Target::new(url, login, settings.trust.clone())));
+    Ok(Box::new(NetworkSource::open(camera, settings, route.into(), context)?))
 }
 
 fn open_local(route: impl Into<Route>, settings: &SourceSettings, context: &SourceContext) -> Result<VideoSource> {

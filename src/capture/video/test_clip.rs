@@ -1,8 +1,6 @@
 //! A short H.264 stream whose pixels are known exactly, for checking a decoder. Making it needs no encoder, since every
 //! macroblock is raw (I_PCM). The syntax is that of ITU-T H.264, section 7.3.
 
-use super::bitstream::end_of_frame;
-use crate::capture::coded::Codec;
 use crate::types::buffer::{Heap, Pool};
 use crate::types::frame::Image;
 use crate::types::geometry::Size;
@@ -34,19 +32,10 @@ pub fn pictures() -> Result<Vec<Image>> {
     (0..FRAMES).map(picture).collect()
 }
 
-pub fn stream() -> Vec<u8> {
-    with_separator(&[])
-}
-
-/// The same frames as a child process gets them from a network camera.
-pub fn delimited_stream() -> Vec<u8> {
-    with_separator(end_of_frame(Codec::H264))
-}
-
-fn with_separator(separator: &[u8]) -> Vec<u8> {
+pub fn frames() -> Vec<Vec<u8>> {
     let (columns, rows) = (SIZE.width.div_ceil(16), SIZE.height.div_ceil(16));
-    let mut stream = Vec::new();
-    for frame in 0..FRAMES {
+    let coded = |frame| {
+        let mut stream = Vec::new();
         // Constrained Baseline at level 3, with one reference frame and pictures in the order of decoding.
         let mut sps = Unit::new(0x67);
         sps.number(0x42_c0_1e, 24).golombs(&[0, 0, 2, 1]).number(0, 1).golombs(&[columns - 1, rows - 1]);
@@ -67,9 +56,9 @@ fn with_separator(separator: &[u8]) -> Vec<u8> {
             }
         }
         slice.end(&mut stream);
-        stream.extend(separator);
-    }
-    stream
+        stream
+    };
+    (0..FRAMES).map(coded).collect()
 }
 
 /// A NAL unit that is being written. None here has two zero bytes in a row, so nothing needs escaping.

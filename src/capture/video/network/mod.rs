@@ -16,6 +16,7 @@ mod fuzz;
 mod gpu_stream;
 mod http;
 mod logins;
+mod replay;
 mod rtmp;
 mod rtp;
 mod rtsp;
@@ -27,5 +28,5 @@ mod tls;
 mod watch;
 
 pub use logins::retry_logins;
-pub use source::NetworkSource;
+pub use source::{NetworkSource, Origin};
 pub use target::Target;

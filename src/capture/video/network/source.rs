@@ -7,7 +7,7 @@ use super::gpu_stream::GpuStream;
 use super::rtsp::RtspClient;
 use super::target::Target;
 use super::watch::Watch;
-use super::{http, rtmp};
+use super::{http, replay, rtmp};
 use crate::capture::coded::StreamFormat;
 use crate::capture::mjpeg::MjpegDecoder;
 use crate::capture::settings::SourceSettings;
@@ -37,6 +37,12 @@ const OPEN_POLL: Duration = Duration::from_millis(5);
 /// A camera that sends this many flawed JPEGs in a row always does, so they are read as leniently as files are.
 const FLAWED_RUN: u32 = 3;
 
+pub enum Origin {
+    Camera(Box<Target>),
+    /// H.264 frames, which are played in a loop.
+    Replay(Vec<Vec<u8>>),
+}
+
 pub struct NetworkSource {
     queue: Arc<FrameQueue>,
     watch: Arc<Mutex<Watch>>,
@@ -56,7 +62,7 @@ pub struct NetworkSource {
 
 impl NetworkSource {
     /// Returns once the camera has agreed to play. Each step before that has its own time limit.
-    pub fn open(target: Target, settings: &SourceSettings, route: Route, context: &SourceContext) -> Result<Self> {
+    pub fn open(origin: Origin, settings: &SourceSettings, route: Route, context: &SourceContext) -> Result<Self> {
         let scale = Scale::new(settings.width, settings.height)?;
         let pictures = MjpegDecoder::new(settings, context, None)?;
         let queue = Arc::new(FrameQueue::new(true, context));
@@ -77,7 +83,7 @@ impl NetworkSource {
             route.gpu.map(|backend| GpuStream::new(backend, (scale, settings.fps), &context.device, &coded, &queue));
         let settings = settings.clone();
         let thread =
-            VideoThread::start("video-network", &queue, move |_, stop| run(&target, &settings, &feed, &child, stop))?;
+            VideoThread::start("video-network", &queue, move |_, stop| run(&origin, &settings, &feed, &child, stop))?;
         while !watch.lock().is_connected && queue.first_size(OPEN_POLL)?.is_none() {
             ensure!(!context.stop.is_requested(), "stopped while opening");
         }
@@ -154,15 +160,18 @@ fn preparation(backend: Option<&'static GpuBackend>, scale: Scale, resources: De
     })
 }
 
-fn run(target: &Target, settings: &SourceSettings, feed: &Feed, child: &ChildStream, stop: &Stop) -> Result<()> {
+fn run(origin: &Origin, settings: &SourceSettings, feed: &Feed, child: &ChildStream, stop: &Stop) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_name("video-dns").build()?;
     let outcome = runtime.block_on(async {
         let mut rtsp = RtspClient::default();
         let play = async {
-            match target.url.scheme() {
-                "http" | "https" => http::play(target, settings.fps, feed).await,
-                "rtmp" | "rtmps" => rtmp::play(target, feed).await,
-                _ => rtsp.play(target, settings.transport, feed).await,
+            match origin {
+                Origin::Replay(frames) => replay::play(frames, feed).await,
+                Origin::Camera(target) => match target.url.scheme() {
+                    "http" | "https" => http::play(target, settings.fps, feed).await,
+                    "rtmp" | "rtmps" => rtmp::play(target, feed).await,
+                    _ => rtsp.play(target, settings.transport, feed).await,
+                },
             }
         };
         let outcome = tokio::select! {

@@ -39,22 +39,31 @@ pub fn examine(root: &Path, is_service_running: bool) -> Vec<CheckResult> {
 }
 
 fn compare(address: &Address) -> Result<CheckResult> {
-    let (for_gpu, first) = capture(address, Backend::Auto)?;
-    let (for_cpu, second) = capture(address, Backend::Cpu)?;
+    let Capture { description: for_gpu, thumbnail: first, is_refused } = capture(address, Backend::Auto)?;
+    let Capture { description: for_cpu, thumbnail: second, .. } = capture(address, Backend::Cpu)?;
     let total: usize = first.iter().zip(second.iter()).map(|(a, b)| usize::from(a.abs_diff(*b))).sum();
     let difference = total / first.len();
     let summary = format!(
         "{address} gives {for_gpu} for the GPU, and {for_cpu} for the CPU; their pictures are {difference} levels apart"
     );
-    Ok(if first.dimensions() == second.dimensions() && difference <= MAX_MEAN_DIFFERENCE {
-        CheckResult::ok(CHECK, summary)
-    } else {
+    Ok(if first.dimensions() != second.dimensions() || difference > MAX_MEAN_DIFFERENCE {
         CheckResult::warning(CHECK, summary, "if the camera saw a still scene, report this")
+    } else if is_refused && matches!(address, Address::Csi { .. }) {
+        CheckResult::warning(CHECK, summary, "report this, since a CSI camera's frames should stay in NVMM")
+    } else {
+        CheckResult::ok(CHECK, summary)
     })
 }
 
-/// Returns a description of the frames, and a thumbnail of the last.
-fn capture(address: &Address, backend: Backend) -> Result<(String, RgbImage)> {
+struct Capture {
+    description: String,
+    /// Of the last frame.
+    thumbnail: RgbImage,
+    /// Whether the frames were meant to stay on the GPU, and did not.
+    is_refused: bool,
+}
+
+fn capture(address: &Address, backend: Backend) -> Result<Capture> {
     let context = SourceContext::new(allocator([backend].into_iter()), 1, Stop::default());
     let mut source = crate::capture::open(&SourceSettings::new(address.clone()), &context)?;
     let began = Instant::now();
@@ -69,9 +78,10 @@ fn capture(address: &Address, backend: Backend) -> Result<(String, RgbImage)> {
         if frames == FRAMES {
             let info = source.info();
             let reason = source.decoder().and_then(|it| it.reason).filter(|_| backend != Backend::Cpu);
+            let is_refused = reason.is_some();
             let reason = reason.map(|reason| format!(", since {reason}")).unwrap_or_default();
             let description = format!("{} ({:?}{reason})", info.summary, info.transfer);
-            return Ok((description, shrink(&frame.image, THUMBNAIL_SIDE)?));
+            return Ok(Capture { description, thumbnail: shrink(&frame.image, THUMBNAIL_SIDE)?, is_refused });
         }
     }
 }

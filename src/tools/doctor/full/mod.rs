@@ -18,7 +18,7 @@ pub fn examine(
 ) -> Result<()> {
     add(vec![sandbox(root)])?;
     engines::examine(&mut |result| add(vec![result]))?;
-    add(vec![decoder::examine_delimiters()])?;
+    add(decoder::examine_as_camera())?;
     add(cameras::examine(root, is_service_running))?;
     add(sensors(root).into_iter().collect())
 }
