@@ -4,6 +4,8 @@
 
 use crate::sys::memory::Counters;
 use anyhow::{Context, Result, ensure};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -27,6 +29,8 @@ pub fn run_again_inside() -> Result<Option<bool>> {
     }
     let service = Command::new("systemctl").args(["cat", "perch.service"]).stderr(Stdio::null()).output();
     let Some(service) = service.ok().filter(|output| output.status.success()) else { return Ok(None) };
+    // The unit is systemd's child, so it would go on building engines and opening cameras without this process.
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     let logs = tempfile::tempdir_in("/run")?;
     let [stdout, stderr] = ["stdout", "stderr"].map(|name| logs.path().join(name));
     let arguments = env::args_os().skip(1).filter(|argument| argument != "--system");
@@ -48,20 +52,22 @@ pub fn run_again_inside() -> Result<Option<bool>> {
         .mode(0o600)
         .open(&unit)?
         .write_all(lines.join("\n").as_bytes())?;
-    let outcome = start_and_follow(File::create_new(stdout)?, File::create_new(stderr)?);
+    let outcome = start_and_follow(File::create_new(stdout)?, File::create_new(stderr)?, &mut signals);
+    let _ = Command::new("systemctl").args(["stop", UNIT]).stderr(Stdio::null()).status();
     let _ = fs::remove_file(unit);
     // A unit that has failed would mark the whole system as degraded.
     let _ = Command::new("systemctl").args(["reset-failed", UNIT]).stderr(Stdio::null()).status();
     outcome.map(Some).context("cannot run the checks in the service's sandbox")
 }
 
-fn start_and_follow(mut stdout: File, mut stderr: File) -> Result<bool> {
+fn start_and_follow(mut stdout: File, mut stderr: File, signals: &mut Signals) -> Result<bool> {
     ensure!(Command::new("systemctl").arg("daemon-reload").status()?.success(), "systemctl daemon-reload failed");
     let mut start = Command::new("systemctl").args(["start", UNIT]).spawn()?;
     loop {
         let status = start.try_wait()?;
         io::copy(&mut stdout, &mut io::stdout())?;
         io::copy(&mut stderr, &mut io::stderr())?;
+        ensure!(signals.pending().next().is_none(), "interrupted");
         match status {
             Some(status) => return Ok(status.success()),
             None => thread::sleep(COPY_PERIOD),

@@ -150,6 +150,13 @@ fn the_service_starts_at_boot_recovers_by_itself_and_survives_an_upgrade_until_i
     // The tiny model fails the self-test.
     let report = board.sh("perch doctor --system --full 2>&1 || true");
     assert!(report.contains("ok      sandbox") && report.contains("/tmp/perch-doctor-"), "{report}");
+    // An interrupted check takes its unit with it.
+    let is_starting = "systemctl show perch-doctor --value --property SubState | grep -qx start";
+    let report = board.sh(&format!(
+        "perch doctor --system --full 2>&1 & until {is_starting}; do sleep 0.1; done; kill $!; wait $! || true"
+    ));
+    assert!(report.contains("interrupted"), "{report}");
+    assert_eq!(board.sh(&format!("{is_starting} || ls /run/systemd/system | grep -c perch-doctor || true")), "0");
     assert_eq!(board.save_zone(), r#"{"saved":true}"#);
     board.sh(&format!("grep -q zone.porch {CONFIG}"));
     assert_eq!(board.sh(&format!("stat -c %U:%G:%a {CONFIG}")), "perch:perch:640");
