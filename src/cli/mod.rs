@@ -10,6 +10,7 @@ mod reference;
 mod setup;
 
 use crate::sys::descriptors;
+use crate::sys::memory::volunteer_for_oom_kill;
 use crate::sys::process::{exit_now, prepare_environment};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -98,6 +99,10 @@ pub fn main() -> ! {
         logging::log_fatal(&format!("thread {:?} {panic}", std::thread::current().name().unwrap_or_default()));
         exit_now(FAILURE)
     }));
+    // Many commands can build an engine. If memory then runs out, a service that runs beside them keeps going.
+    if !matches!(command, Command::Demo(_) | Command::Run(_)) {
+        volunteer_for_oom_kill();
+    }
     let outcome = match command {
         Command::Demo(arguments) => demo::run(arguments, began),
         Command::Run(arguments) => run::run(arguments, began),

@@ -9,10 +9,10 @@ use crate::config::{DEFAULT_PATH, Plan, folders};
 use crate::engine::load::{LoadedModel, resolve};
 use crate::engine::settings::{Backend, ModelSettings, ModelSource, Precision};
 use crate::model::catalog;
-use crate::sys::memory::volunteer_for_oom_kill;
 use crate::tools::{calibrate, service};
 use crate::types::stop::Stop;
 use anyhow::{Context, Result};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -61,8 +61,6 @@ pub fn run(command: Command) -> Result<()> {
         Command::Compare(arguments) => compare::run(arguments),
         Command::Pull { names } => pull(&names),
         Command::Build { config, model, runtime, calibrate, .. } => {
-            // If memory runs out, a service that runs beside this command then keeps going.
-            volunteer_for_oom_kill();
             let models = match model {
                 Some(model) => vec![(model.clone(), runtime.settings(&model)?)],
                 None => {
@@ -71,23 +69,35 @@ pub fn run(command: Command) -> Result<()> {
                 }
             };
             match calibrate {
-                Some(pictures) => models.iter().try_for_each(|(name, it)| calibrate_and_build(name, it, &pictures)),
+                Some(pictures) => calibrate_and_build(&models, &pictures),
                 None => build(&models),
             }
         }
     }
 }
 
-fn calibrate_and_build(name: &str, settings: &ModelSettings, pictures: &Path) -> Result<()> {
-    let file = format!("{}.int8.onnx", settings.short_name().trim_end_matches(".int8"));
-    let count = calibrate::run(settings, pictures, Path::new(&file), &folders::cache());
-    let count = count.with_context(|| format!("cannot calibrate {name}"))?;
-    print(format_args!("{file} is calibrated on {count} pictures; use it as the source, with precision = \"int8\""))?;
-    if resolve(settings.backend)? == Backend::Tensorrt {
-        let source = ModelSource::File(file.clone().into());
-        build(&[(file.clone(), ModelSettings { source, precision: Precision::Int8, ..settings.clone() })])?;
+fn calibrate_and_build(models: &[(String, ModelSettings)], pictures: &Path) -> Result<()> {
+    let stem = |settings: &ModelSettings| settings.short_name().trim_end_matches(".int8").to_owned();
+    // Ultralytics calls every model best.onnx. The names in a config are unique.
+    let has_clash = models.iter().map(|(_, it)| stem(it)).collect::<HashSet<_>>().len() < models.len();
+    for (name, settings) in models {
+        let file = format!("{}.int8.onnx", if has_clash { name.clone() } else { stem(settings) });
+        let count = calibrate::run(settings, pictures, Path::new(&file), &folders::cache());
+        let count = count.with_context(|| format!("cannot calibrate {name}"))?;
+        if resolve(settings.backend)? == Backend::Tensorrt {
+            let source = ModelSource::File(file.clone().into());
+            build(&[(file.clone(), ModelSettings { source, precision: Precision::Int8, ..settings.clone() })])?;
+        }
+        let preset = settings.preset.name;
+        print(format_args!(
+            "{file} is calibrated on {count} pictures. Make it the `source` of {name}, with `preset = {preset:?}` and \
+             `precision = \"int8\"`."
+        ))?;
     }
-    print("Check what INT8 loses with `perch models compare --precision int8`, on the GPU and on other pictures.")
+    print(
+        "Then see what INT8 loses, on the GPU and on other pictures, and build the service's engine:\n  \
+         perch models compare --config FILE --model NAME PICTURES\n  sudo perch models build --system",
+    )
 }
 
 fn list() -> Result<()> {

@@ -31,9 +31,10 @@ impl EngineLoader<'_> {
                     progress.announce(LoadStep::NeedsBuild { is_for_batches }),
                     "its engine for batches is not built yet"
                 );
-                // Checked here, so that a passing lack of memory is not remembered as a failure.
-                build_memory::require_room()?;
+                let mut lacks_room = false;
                 let build = || {
+                    // By now another build may have held the lock for minutes, so free memory is read only here.
+                    build_memory::require_room().inspect_err(|_| lacks_room = true)?;
                     let plan = self.build(input, progress)?;
                     is_new = true;
                     if needs_check {
@@ -42,7 +43,8 @@ impl EngineLoader<'_> {
                     Ok(plan)
                 };
                 cache.load_or_build(key, load, build).inspect_err(|error| {
-                    if is_for_batches {
+                    // A lack of memory may pass, so it is not remembered.
+                    if is_for_batches && !lacks_room {
                         cache.write_sidecar(key, Sidecar::Failure, format!("{error:#}").as_bytes());
                     }
                 })?

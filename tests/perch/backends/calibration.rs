@@ -32,6 +32,20 @@ fn a_calibrated_model_carries_its_ranges_and_still_runs_anywhere() {
 }
 
 #[test]
+fn models_whose_files_have_one_name_are_named_as_in_the_config() {
+    let fixture = with_pictures();
+    let table = |name| {
+        fixture.workdir.write(&format!("{name}/best.onnx"), graphs::doubling());
+        format!("[model.{name}]\nsource = '{name}/best.onnx'\npreset = 'yolox'\nbackend = 'cpu'\n")
+    };
+    fixture.workdir.write("perch.toml", table("hats") + &table("vests") + "[camera.c]\nsource = 'demo'\n");
+    let finished = fixture.workdir.run(&["models", "build", "perch.toml", "--calibrate", "pictures"]);
+    assert!(finished.expect(0, &[]).stdout.contains("of vests, with `preset = \"yolox\"`"), "{}", finished.stdout);
+    let exists = |name| fixture.workdir.path(&format!("{name}.int8.onnx")).exists();
+    assert_eq!(["hats", "vests", "best"].map(exists), [true, true, false]);
+}
+
+#[test]
 fn what_cannot_be_calibrated_is_refused_and_no_file_is_lost() {
     let fixture = with_pictures();
     fs::create_dir(fixture.workdir.path("empty")).unwrap();
