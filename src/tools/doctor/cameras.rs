@@ -42,7 +42,11 @@ pub fn examine(root: &Path, planned: Option<&[CameraPlan]>) -> Vec<CheckResult> 
 
 fn planned_camera(root: &Path, camera: &CameraPlan) -> CheckResult {
     let address = &camera.source.address;
-    let name = format!("{} ({address})", camera.name);
+    let name = match address {
+        // Reports are made public, and a path can be a secret in itself, as RTMP's stream key is.
+        Address::Network { url, .. } => format!("{} ({})", camera.name, &url[..url::Position::BeforePath]),
+        _ => format!("{} ({address})", camera.name),
+    };
     let (outcome, fix) = match address {
         Address::Demo => return CheckResult::ok("camera", format!("{name} is the drawn scene")),
         Address::Device(path) => match inspect(path) {

@@ -43,7 +43,7 @@ fn each_fault_is_named_and_the_other_checks_still_run() {
     let camera = TcpListener::bind("127.0.0.1:0").unwrap();
     let config = format!(
         "[mqtt]\nurl = 'mqtt://me:hunter2@127.0.0.1:{dead}'\n{TINY}[camera.usb]\nsource = '/dev/v4l/by-id/absent'\n\
-         [camera.file]\nsource = 'absent.mp4'\n[camera.ip]\nsource = 'rtsp://me:hunter2@127.0.0.1:{dead}/?k=hunter2'\n\
+         [camera.file]\nsource = 'absent.mp4'\n[camera.ip]\nsource = 'rtsp://me:hunter2@127.0.0.1:{dead}/hunter2?k=hunter2'\n\
          [camera.up]\nsource = 'rtsp://{}/'\n",
         camera.local_addr().unwrap()
     );
@@ -92,6 +92,18 @@ fn the_full_run_writes_a_report_without_passwords() {
     let report = serde_json::from_str(&text).unwrap();
     assert_finds(&report, "sandbox", "warning", "not tested");
     assert_finds(&report, "self-test", "ok", "finds thing2");
+}
+
+#[test]
+fn a_command_beside_the_service_is_the_first_to_be_killed_for_memory() {
+    let workdir = workdir_with(&[RED]);
+    workdir.write("perch.toml", format!("{}{}{LIVE}", embedded(), model(&workdir)));
+    let score = |process: u32| std::fs::read_to_string(format!("/proc/{process}/oom_score_adj")).unwrap();
+    let service = workdir.start(&["run", "perch.toml"]);
+    service.wait_for_log("ready");
+    assert_eq!(score(service.id()), score(std::process::id()));
+    let doctor = workdir.start(&["doctor", "perch.toml"]);
+    crate::support::process::eventually("the score to rise", || (score(doctor.id()) == "1000\n").then_some(()));
 }
 
 mod with_broker {
@@ -150,6 +162,7 @@ mod with_gpu {
         assert_finds(&report, "memory", "ok", "mapped frames, graph replay) agrees with the CPU");
         assert_finds(&report, "memory", "ok", "copied frames, graph replay) agrees with the CPU");
         assert_finds(&report, "FP16", "ok", "agrees with the CPU");
+        assert_finds(&report, "decoder", "ok", "NVDEC gives a network camera's right pixels");
     }
 
     #[test]
