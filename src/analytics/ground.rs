@@ -72,7 +72,7 @@ impl Ground {
         let equations = pairs.iter().flat_map(|&([x, y], [u, v])| {
             [[x, y, 1.0, 0.0, 0.0, 0.0, -u * x, -u * y, u], [0.0, 0.0, 0.0, x, y, 1.0, -v * x, -v * y, v]]
         });
-        let no_plane = "the points fit no flat ground; list `points` and `metres` in the same order";
+        let no_plane = "the points fit no flat ground; they must be in the same order in the picture and on the ground";
         let ground = Self { marks, matrix: least_squares(equations).context(no_plane)?, picture, metres: on_ground };
         let mut worst = (0.0, 0);
         for (number, (point, place)) in (1..).zip(points.iter().zip(metres)) {

@@ -50,9 +50,12 @@ def edit(page, name):
 @on_both_screens
 def test_corners_are_added_moved_and_removed_with_undo_and_comments_and_alerts_survive_a_rename(perch, visit, screen):
     perch.run(f"{SLOW_ROAD}{PORCH}[alert.visitor]\nzone = 'porch'\n")
-    page = visit(screen)
+    page = visit(screen, expected=["status of 400"])
     canvas = wait_for_frame(page)
     edit(page, "porch")
+    press(page, "Delete")
+    press(page, "Delete it")
+    expect(page.get_by_role("alert")).to_contain_text('Not deleted: the alert "visitor" watches it')
     mark(page, (0.3, 0.15))
     added = [SQUARE[0], (0.3, 0.15), *SQUARE[1:]]
     expect_corners(page, added)

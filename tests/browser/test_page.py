@@ -101,7 +101,7 @@ def test_a_drawn_line_is_saved_and_counts_and_the_page_recovers_from_a_restart(p
 
 
 def test_a_zone_is_drawn_by_keyboard_and_a_refusal_loses_nothing(perch, visit):
-    perch.run(ROAD)
+    perch.run(f"{ROAD}[alert.any]\nzone = 'frame'\n")
     before = perch.config.read_text()
     page = visit(expected=["status of 400", "status of 409"])
     wait_for_frame(page)
@@ -119,6 +119,7 @@ def test_a_zone_is_drawn_by_keyboard_and_a_refusal_loses_nothing(perch, visit):
     page.get_by_label("Name").fill("a/b")
     press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("leave out /")
+    expect(page.get_by_role("alert")).not_to_contain_text("[camera")
     page.get_by_label("Name").fill("porch")
     perch.config.chmod(0o440)
     press("Enter")
@@ -129,6 +130,7 @@ def test_a_zone_is_drawn_by_keyboard_and_a_refusal_loses_nothing(perch, visit):
     press("Enter")
     expect(button(page, "Add zone")).to_be_focused()
     assert saved(perch, "zone")["porch"]["points"] == [[0.5, 0.475], [0.55, 0.463], [0.6, 0.5], [0.6, 0.6]]
+    assert saved(perch, "frame_events") is True
 
 
 def test_on_a_phone_the_demo_counts_in_a_zone_that_is_tapped_out(perch, visit):

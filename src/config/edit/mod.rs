@@ -1,5 +1,6 @@
 //! Adds, changes, renames or removes one shape in a config's text, and leaves every other byte as it was.
 
+mod alerts;
 mod drawing;
 pub mod file;
 mod precondition;
@@ -98,6 +99,14 @@ impl Edit {
         let group = camera.get_mut(key).filter(|group| group.is_table_like());
         group.with_context(|| format!("`{key}` of the camera {:?} must be a table", self.camera))
     }
+}
+
+/// Adds the tables on the way that are missing. `None` if one of the keys holds something else.
+fn nested_table<'a>(document: &'a mut DocumentMut, path: &[&str]) -> Option<&'a mut dyn TableLike> {
+    path.iter().try_fold(document.as_table_mut() as &mut dyn TableLike, |parent, key| {
+        add_implicit_table(parent, key);
+        parent.get_mut(key)?.as_table_like_mut()
+    })
 }
 
 fn changed(text: &str, change: impl FnOnce(&mut DocumentMut) -> Result<()>) -> Result<String> {

@@ -1,11 +1,11 @@
 //! Chooses the file that a shape is saved to, and checks the config that results.
 
-use super::{Edit, Kind, file, values};
+use super::{Edit, Kind, alerts, file, nested_table};
 use crate::config::layers::{Layers, site_path};
 use crate::config::{CameraPlan, Plan};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::path::PathBuf;
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
+use toml_edit::{Array, DocumentMut, Item, Table, Value};
 
 const NEW_SITE_FILE: &str =
     "# What belongs to this site. A deploy leaves this file alone, and the live page saves to it.\n";
@@ -36,29 +36,18 @@ impl Target {
     /// Returns the file's new text, if that makes a valid config.
     pub fn edited(&self, edit: &Edit) -> Result<String> {
         let edited = if self.is_site { self.edited_site(edit)? } else { edit.applied_to(&self.text)? };
-        let edited = self.with_alerts_renamed(edit, edited)?;
+        let before = self.layers.parse::<serde_json::Value>()?;
+        let edited = alerts::kept(&before, edit, edited)?;
         let mut layers = self.layers.clone();
         let layer = if self.is_site { layers.site.insert(String::new()) } else { &mut layers.config };
         *layer = edited.trim_start_matches('\u{feff}').into();
-        Plan::check(&layers)?;
+        // The config's own error would say that there is no such shape, while the user can still see it.
+        let orphan = alerts::watching(&before, edit).next().filter(|_| edit.drawing.is_none());
+        Plan::check(&layers).map_err(|error| match orphan {
+            Some(alert) => anyhow!("the alert {alert:?} watches it; first remove that alert from the config"),
+            None => error,
+        })?;
         Ok(edited)
-    }
-
-    /// The alerts that watch a renamed zone or line follow it.
-    fn with_alerts_renamed(&self, edit: &Edit, mut text: String) -> Result<String> {
-        let Some(new) = &edit.rename else { return Ok(text) };
-        let key = edit.kind.key();
-        let merged = self.layers.parse::<serde_json::Value>()?;
-        for (name, alert) in merged["alert"].as_object().into_iter().flatten() {
-            if alert[key] == *edit.name && alert["camera"].as_str().is_none_or(|camera| camera == edit.camera) {
-                text = super::changed(&text, |document| {
-                    let table = nested_table(document, &["alert", name]).context("`alert` must be a table")?;
-                    values::set(table, key, Some(new.into()));
-                    Ok(())
-                })?;
-            }
-        }
-        Ok(text)
     }
 
     pub fn write(&self, text: &str) -> Result<()> {
@@ -112,12 +101,4 @@ impl Target {
         };
         super::changed(&self.text, change)
     }
-}
-
-/// Adds the tables on the way that are missing. `None` if one of the keys holds something else.
-fn nested_table<'a>(document: &'a mut DocumentMut, path: &[&str]) -> Option<&'a mut dyn TableLike> {
-    path.iter().try_fold(document.as_table_mut() as &mut dyn TableLike, |parent, key| {
-        super::add_implicit_table(parent, key);
-        parent.get_mut(key)?.as_table_like_mut()
-    })
 }

@@ -99,6 +99,16 @@ fn a_renamed_line_keeps_its_place_its_other_keys_and_its_alerts() {
 }
 
 #[test]
+fn an_alert_on_the_whole_frame_outlives_the_first_zone() {
+    let drawing = Drawing { points: vec![[0.1, 0.1], [0.9, 0.1], [0.9, 0.9]], ..Drawing::default() };
+    let porch = [Edit { kind: Kind::Zone, name: "porch".into(), drawing: Some(drawing), ..door() }];
+    for (alert, expected) in [("[alert.any]\nzone = 'frame'\n", &["frame", "porch"][..]), ("", &["porch"])] {
+        let (site, camera) = on_a_site(&format!("{CONFIG}{alert}"), &porch);
+        assert_eq!(Vec::from_iter(camera.analytics.zones.iter().map(|zone| &zone.name)), expected, "{site}");
+    }
+}
+
+#[test]
 fn a_site_changes_and_removes_the_region_and_the_ground_that_it_inherits() {
     let square = vec![[0.1, 0.1], [0.9, 0.1], [0.9, 0.9], [0.1, 0.9]];
     let inherited =
