@@ -12,7 +12,8 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use jiff::ZonedDateTime;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::fs::File;
@@ -88,6 +89,12 @@ fn find_events(handle: &Handle, filter: EventFilter, limit: u32) -> Result<Vec<(
         .collect()
 }
 
+/// A browser may be in another time zone than the device, whose clock the filters and the report use.
+fn local_time(event: &Value) -> Option<String> {
+    let time: Timestamp = event["time"].as_str()?.parse().ok()?;
+    Some(time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string())
+}
+
 async fn list_events(State(disk): State<Disk>, Query(query): Query<EventQuery>) -> Result<Json<Value>, HttpError> {
     let EventQuery { camera, kind, label, zone, line, alert, since, until, limit, before } = query;
     let limit = limit.unwrap_or(DEFAULT_LIMIT);
@@ -114,7 +121,9 @@ async fn list_events(State(disk): State<Disk>, Query(query): Query<EventQuery>) 
         let has_more = events.len() > limit as usize;
         events.truncate(limit as usize);
         let next = events.last().filter(|_| has_more).map(|(number, _)| *number);
-        Ok(Json(json!({"events": Vec::from_iter(events.into_iter().map(|(_, event)| event)), "next": next})))
+        let local_times = Vec::from_iter(events.iter().map(|(_, event)| local_time(event)));
+        let events = Vec::from_iter(events.into_iter().map(|(_, event)| event));
+        Ok(Json(json!({"events": events, "local_times": local_times, "next": next})))
     };
     disk.read(list).await
 }
@@ -154,6 +163,11 @@ impl ReportQuery {
             )));
         }
         let seconds = first.timestamp().as_second()..until.as_second() + i64::from(until.subsec_nanosecond() > 0);
+        // Totals are kept by the hour, so the last one counts whole.
+        let last = Timestamp::from_second(seconds.end - 1).map_err(HttpError::bad_request)?;
+        let end = Period::Hour.start_of(&last.to_zoned_datetime(now.time_zone().clone()));
+        let end = end.and_then(|start| Period::Hour.after(&start)).map_err(HttpError::bad_request)?;
+        let covers = [&first, &end].map(|time| Period::Hour.names(time)[0].clone());
         let mut totals = history.totals(seconds).map_err(HttpError::internal)?;
         totals.retain(|total| {
             self.camera.as_ref().is_none_or(|camera| *camera == total.camera)
@@ -170,7 +184,7 @@ impl ReportQuery {
             .map(|start| period.names(start))
             .map(|[start, utc]| json!({"start": start, "start_utc": utc}));
         let rows = Value::from_iter(report.rows().iter().map(row_as_json));
-        Ok(Json(json!({"periods": Value::from_iter(periods), "rows": rows})).into_response())
+        Ok(Json(json!({"periods": Value::from_iter(periods), "rows": rows, "covers": covers})).into_response())
     }
 }
 

@@ -97,7 +97,9 @@ impl TokenCheck {
             let pairs = list.split(separator).filter_map(|pair: &str| pair.trim().split_once('='));
             pairs
                 .filter(|(key, _)| *key == name)
-                .any(|(_, value)| self.matches(&Vec::from_iter(percent_decode_str(value))))
+                // A form sends the spaces around a pasted token as plus signs.
+                .flat_map(|(_, value)| [value, value.trim_matches('+')])
+                .any(|value| self.matches(&Vec::from_iter(percent_decode_str(value))))
         };
         let is_bearer = |(scheme, token): (&str, &str)| {
             scheme.eq_ignore_ascii_case("bearer") && self.matches(token.trim().as_bytes())

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from conftest import DESKTOP, PHONE, eventually
@@ -26,7 +27,7 @@ HAS_PICTURE = "(canvas) => canvas.width > 0 && canvas.getContext('2d').getImageD
 
 def test_a_grid_of_128_cameras_has_faults_first_and_fetches_only_what_is_in_sight(perch, visit):
     small = "source = 'demo'\nwidth = 96\nfps = 0.5\n"
-    cameras = "".join(f"[camera.c{number:03}]\n{small}" for number in range(126))
+    cameras = "".join(f"[camera.c{number}]\n{small}" for number in range(126))
     absent = "[camera.yard]\nsource = '/dev/v4l/by-id/absent'\n"
     perch.run(f"{SLOW_ROAD}{cameras}{absent}[scene.only]\nroad = ['objects']\n")
     for screen in [PHONE, DESKTOP]:
@@ -35,8 +36,9 @@ def test_a_grid_of_128_cameras_has_faults_first_and_fetches_only_what_is_in_sigh
         expect(page.locator("#grid-summary")).to_have_text("128 cameras · 1 with a fault")
         expect(tiles).to_have_count(128)
         expect(tiles.first).to_have_text("yardNot connected")
+        expect(tiles.nth(3)).to_have_attribute("value", "c2")
         eventually("a thumbnail", lambda tiles=tiles: tiles.nth(2).locator("canvas").evaluate(HAS_PICTURE))
-        with page.expect_request(re.compile("watch=.*c001")) as poll:
+        with page.expect_request(re.compile("watch=.*c1\\b")) as poll:
             assert fits_width(page)
         assert "c125" not in poll.value.url
         screenshot(page, "grid")
@@ -49,16 +51,19 @@ def test_a_grid_of_128_cameras_has_faults_first_and_fetches_only_what_is_in_sigh
         check_accessibility(page)
         press(page, tiles)
         wait_for_frame(page)
+        chosen = page.locator("#cameras [aria-pressed=true]").bounding_box()
+        assert 0 <= chosen["x"] <= page.viewport_size["width"] - chosen["width"]
         page.close()
 
 
-def test_the_history_filters_past_events_and_plots_their_counts_with_a_csv(perch, visit):
+def test_the_history_filters_past_events_and_plots_their_counts_with_a_csv(perch, visit, monkeypatch):
+    monkeypatch.setenv("TZ", "JST-9")
     ground = "ground = { points = [[0, 0], [1, 0], [1, 1], [0, 1]], metres = [[0, 0], [40, 0], [40, 20], [0, 20]] }\n"
     gate = "line.gate = { points = [[0.27, 0.02], [0.27, 0.98]], inside = [0.9, 0.5] }\n"
     alert = "[alert.passing]\ncamera = 'road'\nline = 'gate'\n"
     perch.run(f"{ROAD}snapshots = true\n{ground}{gate}[camera.stop]\n{STILL}{alert}")
-    for screen in [DESKTOP, PHONE]:
-        page = visit(screen)
+    for screen, zone in [(DESKTOP, "UTC"), (PHONE, "America/Los_Angeles")]:
+        page = visit(screen | {"timezone_id": zone})
 
         def stored(query, page=page):
             return page.request.get(f"{perch.address}api/events?{query}").json()["events"]
@@ -67,6 +72,10 @@ def test_the_history_filters_past_events_and_plots_their_counts_with_a_csv(perch
         # Nothing more is counted, so the figures below can be compared.
         page.request.post(perch.address + "api/command", data={"command": "pause"})
         expect(page.locator("#status")).to_have_text("Paused")
+        expect(page.locator("#events")).to_contain_text("at gate")
+        expect(page.locator("#events")).not_to_contain_text("· stop")
+        press(page, page.locator("#cameras").get_by_role("button", name="stop"))
+        expect(page.locator("#events")).not_to_contain_text("· road")
         press(page, page.get_by_role("link", name="History"))
         events, charts = page.locator("#past-events li"), page.locator("#charts figure")
         expect(charts.locator("h3")).to_have_text(["passing", "gate", "Whole picture", "Whole picture"])
@@ -96,8 +105,16 @@ def test_the_history_filters_past_events_and_plots_their_counts_with_a_csv(perch
         assert [sum(int(row[way]) for row in rows if row["name"] == "gate") for way in ("in", "out")] == totals
 
         page.locator("#history-span").select_option("custom")
-        page.locator("#history-from").fill("2020-01-01T00:00")
-        page.locator("#history-to").fill("2020-01-02T00:00")
+        # Times are the device's in any browser.
+        local = datetime.fromisoformat(stored("type=alert")[0]["time"]) + timedelta(hours=9)
+        page.locator("#history-from").fill(f"{local:%Y-%m-%dT%H:%M}")
+        page.locator("#history-to").fill(f"{local + timedelta(minutes=1):%Y-%m-%dT%H:%M}")
+        page.get_by_label("Period").select_option("hour")
+        covers = f"in whole hours, from {local:%Y-%m-%d %H}:00 to {local + timedelta(hours=1):%Y-%m-%d %H}:00"
+        expect(page.locator("#history-covers")).to_have_text(covers)
+        expect(events.first).to_contain_text(f"{local:%Y-%m-%d %H:%M:%S}")
+        page.locator("#history-from").fill("")
+        page.locator("#history-to").fill("2020-01-02T08:00")
         expect(page.locator("#past-status")).to_have_text("No event matches.")
         expect(page.locator("#charts-status")).to_have_text("Nothing was counted in this time.")
         page.close()

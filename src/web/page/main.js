@@ -3,9 +3,9 @@
 import { asLost } from "./conditions.js";
 import { setUpFullScreen, showPause, showScenes } from "./controls.js";
 import { showShapes } from "./counts.js";
-import { byId, setText } from "./dom.js";
+import { byId, inNaturalOrder, setText } from "./dom.js";
 import { Editor } from "./editor.js";
-import { showAlerts, showEvents } from "./events.js";
+import { showAlerts, showEvents, takeEvents } from "./events.js";
 import { followFeed } from "./feed.js";
 import { showGrid } from "./grid.js";
 import { loadHistory, showHistoryChoices } from "./history.js";
@@ -48,6 +48,7 @@ function showLive(now, camera) {
   const latest = () => state?.cameras.find(({ name }) => name === camera.name) ?? camera;
   showShapes(camera, now, (shape) => editor.open(shape, latest(), state ?? now));
   showAlerts(camera);
+  showEvents(camera.name, now);
   showPlots(camera, now);
 }
 
@@ -84,6 +85,7 @@ function takeState(fresh) {
   version ??= fresh.health.version;
   if (version !== fresh.health.version && !editor.camera) location.reload();
   state = fresh;
+  fresh.cameras.sort((one, other) => inNaturalOrder(one.name, other.name));
   const names = new Set(fresh.cameras.map((camera) => camera.name));
   for (const name of names) if (!views.has(name)) views.set(name, new View());
   for (const name of views.keys()) if (!names.has(name) && name !== editor.camera?.name) views.delete(name);
@@ -123,7 +125,8 @@ followFeed({
   async onUpdate(update) {
     const wasConnected = Boolean(state && !state.isLost);
     if (update.state) takeState({ ...update.state, mayChange: update.may_change });
-    if (state) showEvents(update.events, state, wasConnected);
+    if (state) takeEvents(update.events, state, wasConnected);
+    if (state && update.events.length) showEvents(shown.camera, state);
     await Promise.all(update.frames.map(takeFrame));
   },
   onLost(error) {

@@ -74,6 +74,7 @@ fn a_token_works_as_a_header_an_address_or_a_cookie_and_is_never_logged() {
     server.get("/v2", &[&format!("Cookie: theme=dunkelgrün; {cookie}")]).ok();
     server.get("/v2", &[&stale]).refused(401, "token");
     server.get(&format!("/v2?token={ESCAPED}"), &[]).ok();
+    server.get(&format!("/v2?token=+{ESCAPED}+"), &[]).ok();
     server.post(&format!("/api/infer?token={ESCAPED}"), fs::read(workdir.path("frames/0.png")).unwrap()).ok();
 
     assert!(!server.perch.log().contains("hunter2"), "{}", server.perch.log());

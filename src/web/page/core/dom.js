@@ -89,3 +89,6 @@ export function toast(text) {
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => byId("toast").replaceChildren(), 2500 + 50 * text.length);
 }
+
+/** Puts "cam-2" before "cam-10". */
+export const inNaturalOrder = new Intl.Collator(undefined, { numeric: true }).compare;

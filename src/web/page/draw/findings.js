@@ -16,12 +16,13 @@ const CLASSES_SHOWN = 3;
 const percent = (fraction) => `${Math.round(fraction * 100)}%`;
 
 /** @param {Pen} pen @param {Result[]} results */
-export function drawFindings(pen, results) {
+export function drawFindings(pen, results, { hasTags = true } = {}) {
   const detections = results.flatMap((result) => result.detections ?? []);
   for (const segment of results.flatMap((result) => result.segments ?? [])) {
     if (segment.label !== "background") drawMask(pen, segment, colourOf(segment.class));
   }
   detections.forEach((detection) => drawObject(pen, detection));
+  if (!hasTags) return;
   // Tags are drawn after the boxes, so that no line crosses their text.
   for (const detection of detections) pen.tag(caption(detection), topOf(detection), colourOf(detection.class));
 

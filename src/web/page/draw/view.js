@@ -58,7 +58,8 @@ export class View {
       if (motion) drawMotion(inPixels, frame);
       if (tiles) drawTiles(inPixels, frame.results);
       if (!draft) this.#trails.draw(inPixels);
-      drawFindings(inPixels, frame.results);
+      // On a phone, tags would hide much of the ground that is being drawn on.
+      drawFindings(inPixels, frame.results, { hasTags: !draft });
       if (draft) drawAnchors(inPixels, frame, draft);
     }
     saved.filter(hasCounts).forEach((shape) => tagShape(inFractions, shape));

@@ -13,6 +13,9 @@ import { Sketch } from "./sketch.js";
 
 const PRECONDITION_FAILED = 412;
 
+/** perch words a refusal for someone who edits the config. Another camera's table is still named. */
+const withoutConfigSyntax = (message, camera) => message.replace(`[camera.${camera}]: `, "").replaceAll("`", "");
+
 export class Editor {
   /** @type {Session | undefined} */
   #session;
@@ -140,7 +143,7 @@ export class Editor {
     }
     if (!error.status) return toast(`It is not known whether the ${title} was ${done}`);
     if (!isOpen()) return toast(`The ${title} was not ${done}: ${error.message}`);
-    this.#setBusy("", `Not ${done}: ${error.message}.`);
+    this.#setBusy("", `Not ${done}: ${withoutConfigSyntax(error.message, camera.name)}.`);
     if (focused instanceof HTMLElement) focused.focus({ preventScroll: true });
     // A new shape whose name is taken needs only another name.
     if (error.status !== PRECONDITION_FAILED || (!session.shape.version && name)) return undefined;

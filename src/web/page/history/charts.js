@@ -1,6 +1,6 @@
 // A bar chart for each zone, line and alert in a report.
 
-import { byId, element, hint, svgElement } from "./dom.js";
+import { byId, element, hint, inNaturalOrder, svgElement } from "./dom.js";
 import { isWholeFrame } from "./event-item.js";
 import { roundedUp } from "./plots.js";
 
@@ -67,7 +67,7 @@ export function showCharts({ periods, rows }, cameras) {
     const key = JSON.stringify([row.camera, row.kind, row.name]);
     if (!groups.get(key)?.push(row)) groups.set(key, [row]);
   }
-  const sorted = [...groups].toSorted(([one], [other]) => one.localeCompare(other, undefined, { numeric: true }));
+  const sorted = [...groups].toSorted(([one], [other]) => inNaturalOrder(one, other));
   byId("charts").replaceChildren(...sorted.slice(0, MAX_CHARTS).map(([, own]) => chart(own, periods, cameras)));
   if (groups.size > MAX_CHARTS) return `These are ${MAX_CHARTS} of ${groups.size}. Choose a camera for the others, or download the CSV.`;
   return groups.size ? "" : "Nothing was counted in this time.";

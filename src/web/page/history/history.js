@@ -16,9 +16,10 @@ let loading = new AbortController();
 
 function filters() {
   const isCustom = choice("span").value === "custom";
-  const [from, to] = ["from", "to"].map((name) => byId(`history-${name}`, HTMLInputElement).value).map((it) => it && new Date(it).toISOString());
+  const [from, to] = ["from", "to"].map((name) => byId(`history-${name}`, HTMLInputElement).value);
   byId("history-custom").hidden = !isCustom;
-  const time = isCustom ? { since: from || "today", until: to } : { since: choice("span").value };
+  // These times name no zone, so perch reads them by its own clock. With no start, they begin with the last day.
+  const time = isCustom ? { since: from || to.split("T")[0] || "today", until: to } : { since: choice("span").value };
   return { camera: choice("camera").value, label: choice("label").value, ...time };
 }
 
@@ -36,8 +37,8 @@ async function load(url, status, show) {
 function loadEvents(query, before) {
   const older = buttonById("past-more");
   older.hidden = true;
-  load(address("events", { ...query, limit: PAGE, before }), byId("past-status"), ({ events, next }) => {
-    list.append(...events.map((event) => eventItem(event, cameras, new Date(event.time).toLocaleString())));
+  load(address("events", { ...query, limit: PAGE, before }), byId("past-status"), ({ events, local_times: times, next }) => {
+    list.append(...events.map((event, index) => eventItem(event, cameras, times[index])));
     older.hidden = next === null;
     older.onclick = () => loadEvents(query, next);
     return list.children.length ? "" : "No event matches.";
@@ -51,7 +52,11 @@ export function loadHistory() {
   const totals = { ...query, by: choice("by").value };
   byId("history-csv", HTMLAnchorElement).href = address("report", { ...totals, csv: true });
   byId("charts").replaceChildren();
-  load(address("report", totals), byId("charts-status"), (report) => showCharts(report, cameras));
+  setText(byId("history-covers"), "");
+  load(address("report", totals), byId("charts-status"), (report) => {
+    setText(byId("history-covers"), `in whole ${totals.by}s, from ${report.covers.join(" to ")}`);
+    return showCharts(report, cameras);
+  });
   list.replaceChildren();
   loadEvents({ ...query, type: choice("type").value });
 }

@@ -1,31 +1,36 @@
-// The feed of events, newest first, and the chosen camera's alerts.
+// The chosen camera's events, newest first, and its alerts.
 
 import { byId, element, hint, setChildren, toast } from "./dom.js";
 import { describeEvent, eventItem } from "./event-item.js";
 
 const MAX_EVENTS = 50;
-/** @type {Map<string, HTMLElement>} */
-const shown = new Map();
+/**
+ * Each camera's recent events, oldest first. An item is made only once it is shown.
+ * @type {Map<string, { event: CameraEvent, item?: HTMLElement }[]>}
+ */
+const recent = new Map();
 /** When each alert last fired, as far as this page has seen. */
 const firedAt = new Map();
 
 /** @param {CameraEvent[]} events @param {State} state @param {boolean} areNew False for those from before the page opened. */
-export function showEvents(events, { cameras }, areNew) {
+export function takeEvents(events, { cameras }, areNew) {
   for (const event of events) {
+    const own = recent.get(event.camera) ?? [];
     // After a lost connection the recent ones come again, and after a restart their ids start anew.
-    const key = `${event.id} ${event.time}`;
-    if (shown.has(key)) continue;
-    const item = eventItem(event, cameras, new Date(event.time).toLocaleTimeString());
-    shown.set(key, item);
-    byId("events").prepend(item);
+    if (own.some((it) => it.event.id === event.id && it.event.time === event.time)) continue;
+    recent.set(event.camera, [...own, { event }].slice(-MAX_EVENTS));
     if (event.type !== "alert") continue;
     firedAt.set(event.alert, event.time);
     if (areNew) toast(`${event.camera}: ${event.label} ${describeEvent(event, cameras)}`);
   }
-  for (const [key, item] of [...shown].slice(0, -MAX_EVENTS)) {
-    item.remove();
-    shown.delete(key);
-  }
+}
+
+/** Items that stay are not moved, so they keep the focus. @param {string} camera @param {State} state */
+export function showEvents(camera, { cameras }) {
+  const list = byId("events");
+  const items = (recent.get(camera) ?? []).map((it) => (it.item ??= eventItem(it.event, cameras, new Date(it.event.time).toLocaleTimeString())));
+  for (const child of list.querySelectorAll("li")) if (!items.includes(child)) child.remove();
+  for (const item of items) if (!item.isConnected) list.prepend(item);
 }
 
 /** @param {Camera} camera */

@@ -40,7 +40,7 @@ export function showHealth({ health, cameras }, shown) {
     if (tone) notices.push([tone, `The model ${name} ${words}`, error]);
     if (warning) notices.push(["busy", `A warning about the model ${name}:`, warning]);
   }
-  for (const warning of cameras.flatMap((camera) => camera.warnings)) notices.push(["busy", "A zone or line cannot be seen.", warning]);
+  for (const warning of cameras.flatMap((camera) => camera.warnings)) notices.push(["busy", `On ${warning.replaceAll("`", "")}.`]);
   notices.push(...deliveryNotices(health));
   if (config.last_good) notices.push(["bad", "The config is broken, so perch runs the last one that worked.", config.error]);
   else if (config.error) notices.push(["busy", "The changed config was refused, so perch goes on with the old one.", config.error]);

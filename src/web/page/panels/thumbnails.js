@@ -10,6 +10,8 @@ export class Thumbnails {
   #tiles = new Map();
   /** @type {Set<Element>} */
   #inSight = new Set();
+  /** @type {string | undefined} */
+  #chosen;
   #observer;
   #parent;
   #views;
@@ -53,6 +55,14 @@ export class Thumbnails {
       button.classList.toggle("dimmed", Boolean(cover));
       setText(status, camera.condition === "live" ? detail(camera) : word);
     });
+    if (chosen !== this.#chosen) this.#reveal((this.#chosen = chosen));
+  }
+
+  /** `scrollIntoView` would scroll the whole page too. @param {string} [name] */
+  #reveal(name = "") {
+    const tile = this.#tiles.get(name)?.button.getBoundingClientRect();
+    const row = this.#parent.getBoundingClientRect();
+    if (tile) this.#parent.scrollLeft += Math.min(0, tile.left - row.left) + Math.max(0, tile.right - row.right);
   }
 
   /** @param {string} name */
