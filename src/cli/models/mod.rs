@@ -90,8 +90,8 @@ fn calibrate_and_build(models: &[(String, ModelSettings)], pictures: &Path) -> R
         }
         let preset = settings.preset.name;
         print(format_args!(
-            "{file} is calibrated on {count} pictures. Make it the `source` of {name}, with `preset = {preset:?}` and \
-             `precision = \"int8\"`."
+            "{file} is calibrated on {count} pictures. Use it in place of {name}: make it the model's `source`, with \
+             `preset = {preset:?}` and `precision = \"int8\"`."
         ))?;
     }
     print(

@@ -40,7 +40,8 @@ fn models_whose_files_have_one_name_are_named_as_in_the_config() {
     };
     fixture.workdir.write("perch.toml", table("hats") + &table("vests") + "[camera.c]\nsource = 'demo'\n");
     let finished = fixture.workdir.run(&["models", "build", "perch.toml", "--calibrate", "pictures"]);
-    assert!(finished.expect(0, &[]).stdout.contains("of vests, with `preset = \"yolox\"`"), "{}", finished.stdout);
+    let advice = "in place of vests: make it the model's `source`, with `preset = \"yolox\"`";
+    assert!(finished.expect(0, &[]).stdout.contains(advice), "{}", finished.stdout);
     let exists = |name| fixture.workdir.path(&format!("{name}.int8.onnx")).exists();
     assert_eq!(["hats", "vests", "best"].map(exists), [true, true, false]);
 }
