@@ -13,9 +13,17 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 const MAX_EXAMPLES: usize = 10;
-const ALLOWED_SHARE: f32 = 0.05;
-/// FP16's rounding changes almost nothing, and a model that has lost a point of AP can stay under 5%.
-const ALLOWED_FP16_SHARE: f32 = 0.02;
+
+/// docs/backends.md has the measurements behind these.
+fn allowed_share(precision: Option<Precision>) -> f32 {
+    match precision {
+        // FP16's rounding changes almost nothing, and a model that has lost a point of AP can stay under 5%.
+        Some(Precision::Fp16) => 0.02,
+        // INT8's rounding can move a tenth of the findings in a model that has lost less than a point.
+        Some(Precision::Int8) => 0.12,
+        _ => 0.05,
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,7 +38,7 @@ pub struct Arguments {
     /// The minimum overlap (IoU) of a box or a mask with its match in the reference
     #[arg(long, default_value_t = 0.85, allow_negative_numbers = true)]
     overlap: f32,
-    /// The fraction of findings that may be outside those two limits [default: 0.02 for an FP16 engine, else 0.05]
+    /// The fraction of findings that may be outside those two limits [default: 0.02 in FP16, 0.12 in INT8, else 0.05]
     #[arg(long, allow_negative_numbers = true)]
     allow: Option<f32>,
     /// Print the report as JSON
@@ -43,7 +51,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let Arguments { model, reference, tolerance, overlap, allow, json, inputs } = arguments;
-    for (flag, value) in [("tolerance", tolerance), ("overlap", overlap), ("allow", allow.unwrap_or(ALLOWED_SHARE))] {
+    for (flag, value) in [("tolerance", tolerance), ("overlap", overlap), ("allow", allow.unwrap_or_default())] {
         ensure!((0.0..=1.0).contains(&value), UsageError(anyhow!("--{flag} is {value}; it must be from 0 to 1")));
     }
     let compare = Compare { settings: model.settings()?, reference, score_tolerance: tolerance, min_iou: overlap };
@@ -51,8 +59,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         compare.run(&inputs, &folders::cache())?;
     let compared = agreement.compared;
     let differing = agreement.differences.len();
-    let allow =
-        allow.unwrap_or(if candidate.precision == Some(Precision::Fp16) { ALLOWED_FP16_SHARE } else { ALLOWED_SHARE });
+    let allow = allow.unwrap_or_else(|| allowed_share(candidate.precision));
     let is_ok = not_finite == 0 && agreement.share_that_differs() <= allow;
     let examples = &agreement.differences[..differing.min(MAX_EXAMPLES)];
     let [score_gap, min_iou] = [agreement.score_gap, agreement.min_iou].map(|it| it.map(|it| rounded(it, 4)));

@@ -31,6 +31,20 @@ fn a_loss_to_fp16_or_int8_fails_the_comparison() {
 }
 
 #[test]
+fn int8_may_change_a_tenth_of_the_findings_but_not_an_eighth() {
+    let fixture = BackendFixture::new("cpu");
+    fixture.workdir.write("exact.onnx", graphs::cancelling(tiny::F32));
+    // This level is within the model's range, and red's is not.
+    RgbImage::from_pixel(graphs::SIDE, graphs::SIDE, Rgb([63, 0, 0])).save(fixture.workdir.path("dim.png")).unwrap();
+    for (pictures, code) in [(10, 0), (8, 1)] {
+        let inputs = [&AGAINST_EXACT[..], &vec!["dim.png"; pictures - 1]].concat();
+        let finished = fixture.compare(&graphs::quantised(0.5), &inputs);
+        let report = &finished.expect(code, &[]).json_lines()[0];
+        assert_eq!(report["compared"], report["differing"].as_u64().unwrap() * pictures as u64, "{report}");
+    }
+}
+
+#[test]
 fn one_picture_that_gives_nan_fails_it() {
     let fixture = BackendFixture::new("cpu");
     fixture.workdir.write("exact.onnx", tiny::yolox(32));
