@@ -26,6 +26,8 @@ DATA = Path(os.environ["PERCH_TEST_DATA"])
 WEIGHTS = Path(os.environ.get("PERCH_TEST_MODEL", DATA / "models/yolox_nano.onnx"))
 TENSORRT = Path(os.environ.get("PERCH_TEST_TENSORRT", PROJECT / ".tensorrt"))
 SECONDS = float(os.environ.get("PERCH_TEST_SECONDS", "10"))
+# Engines for batches are built in the background, in about 10 s each, and `health` does not show that they are coming.
+BATCHED_SECONDS = max(SECONDS, 30)
 # The passes that `auto` makes over a 4K frame, and the bare engine's batches, which nearly divide that.
 PASSES = 110
 BARE_BATCHES = (28, 55, 110)
@@ -72,8 +74,8 @@ def stages_since(trace: Path, since: float) -> dict[str, float]:
     return {name: round(percentile([it[name] for it in whole], 50), 3) for name in names}
 
 
-def measure(folder: Path, model: Path, model_keys: str, camera_keys: str) -> dict[str, float]:
-    """Plays a picture as a camera. Only the SECONDS after the engine's last change of instances or batch count."""
+def measure(folder: Path, model: Path, model_keys: str, camera_keys: str, seconds: float = SECONDS) -> dict[str, float]:
+    """Plays a picture as a camera. Only the seconds after the engine's last change of instances or batch count."""
     port = free_port()
     config = f"[mqtt]\nlisten = '127.0.0.1:{free_port()}'\n[web]\nlisten = '127.0.0.1:{port}'\n"
     config += f"[model.m]\nsource = '{model}'\npreset = 'yolox'\n{model_keys}\n"
@@ -94,7 +96,7 @@ def measure(folder: Path, model: Path, model_keys: str, camera_keys: str) -> dic
                 engine = health["engines"]["m"]
                 if not engine["frames"] or shape != (engine["instances"], engine.get("batch")):
                     shape, since = (engine["instances"], engine.get("batch")), time.monotonic()
-                elif time.monotonic() - since >= SECONDS:
+                elif time.monotonic() - since >= seconds:
                     break
             else:
                 sys.exit(f"perch ended with the code {perch.returncode}")
@@ -111,7 +113,8 @@ def tiles(folder: Path) -> None:
         one, four = runs * times[1]["p50_ms"], 1000 * runs / times[4]["fps"]
         print(f"The bare engine at a batch of {batch}: {one:.2f} ms on one thread, and {four:.2f} ms on four")
     for model, place in ((batched, "device"), (batched, "host"), (WEIGHTS, "device")):
-        figures = measure(folder, model, "tiles = 'auto'", f"{SOURCES[place]}\nfps = 30")
+        seconds = BATCHED_SECONDS if model == batched else SECONDS
+        figures = measure(folder, model, "tiles = 'auto'", f"{SOURCES[place]}\nfps = 30", seconds)
         print(f"4K on the {place}: {figures}")
 
 
