@@ -92,7 +92,10 @@ fn a_reload_brings_alerts_and_a_quiet_link_and_the_history_is_paged() {
     let published = subscriber.wait_for(EVENTS, listed.len());
     assert!(listed.len() > 2 && published.iter().map(Message::json).take(listed.len()).eq(listed));
     assert_eq!(get(web, "/api/events?alert=stay").ok().json()["events"].as_array().unwrap().last(), Some(&alert));
-    assert_eq!(get(web, "/api/events?camera=a'%20OR%201--").ok().json(), json!({"events": [], "next": null}));
+    assert_eq!(
+        get(web, "/api/events?camera=a'%20OR%201--").ok().json(),
+        json!({"events": [], "local_times": [], "next": null})
+    );
     get(web, "/api/events?since=soon").refused(400, "such as 7d");
     get(web, "/api/events?limit=0").refused(400, "from 1");
     get(web, &format!("/api/events/{}/clip.mp4", alert["id"].as_str().unwrap())).refused(404, "no clip");
