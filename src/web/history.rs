@@ -90,9 +90,9 @@ fn find_events(handle: &Handle, filter: EventFilter, limit: u32) -> Result<Vec<(
 }
 
 /// A browser may be in another time zone than the device, whose clock the filters and the report use.
-fn local_time(event: &Value) -> Option<String> {
+fn local_time(event: &Value, zone: &TimeZone) -> Option<String> {
     let time: Timestamp = event["time"].as_str()?.parse().ok()?;
-    Some(time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string())
+    Some(time.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%d %H:%M:%S").to_string())
 }
 
 async fn list_events(State(disk): State<Disk>, Query(query): Query<EventQuery>) -> Result<Json<Value>, HttpError> {
@@ -102,9 +102,9 @@ async fn list_events(State(disk): State<Disk>, Query(query): Query<EventQuery>) 
         return Err(HttpError::bad_request(format!("`limit` must be from 1 to {MAX_LIMIT}")));
     }
     let list = move |handle: &Handle| {
-        let when = |text: Option<String>| {
-            text.map(|it| parse_when(&it, &ZonedDateTime::now()).map_err(HttpError::bad_request)).transpose()
-        };
+        let now = ZonedDateTime::now();
+        let when =
+            |text: Option<String>| text.map(|it| parse_when(&it, &now).map_err(HttpError::bad_request)).transpose();
         let filter = EventFilter {
             id: None,
             camera,
@@ -121,7 +121,7 @@ async fn list_events(State(disk): State<Disk>, Query(query): Query<EventQuery>) 
         let has_more = events.len() > limit as usize;
         events.truncate(limit as usize);
         let next = events.last().filter(|_| has_more).map(|(number, _)| *number);
-        let local_times = Vec::from_iter(events.iter().map(|(_, event)| local_time(event)));
+        let local_times = Vec::from_iter(events.iter().map(|(_, event)| local_time(event, now.time_zone())));
         let events = Vec::from_iter(events.into_iter().map(|(_, event)| event));
         Ok(Json(json!({"events": events, "local_times": local_times, "next": next})))
     };
